@@ -1,0 +1,82 @@
+//! The core's [`Host`], served by a Python object.
+
+use std::fs::File;
+use std::io;
+use std::sync::Mutex;
+use std::time::{Duration, Instant};
+
+use fastsim_core::{Answer, Error, Evaluated, Host, Result};
+use pyo3::prelude::*;
+use pyo3::pybacked::PyBackedBytes;
+use pyo3::types::PyBytes;
+
+pyo3::import_exception!(fastsim.errors, Refusal);
+
+/// Taking the GIL can mean waiting for another thread, so signals are looked for only this often.
+const POLL_INTERVAL: Duration = Duration::from_millis(50);
+
+pub struct PythonHost {
+    object: Py<PyAny>,
+    last_poll: Mutex<Instant>,
+}
+
+/// Takes the GIL. An exception travels through the core, and is raised again as it was.
+pub fn call<T>(work: impl FnOnce(Python) -> PyResult<T>) -> Result<T> {
+    Python::attach(work).map_err(|error| Error::Host(Box::new(error)))
+}
+
+/// A file of our own for a descriptor, or on Windows a handle, that Python holds open during the call.
+#[allow(unsafe_code)]
+pub fn duplicate(handle: isize) -> io::Result<File> {
+    #[cfg(unix)]
+    // SAFETY: the caller keeps it open, and it is borrowed only for as long as it takes to duplicate.
+    let owned = unsafe { std::os::fd::BorrowedFd::borrow_raw(handle as _) }.try_clone_to_owned();
+    #[cfg(windows)]
+    // SAFETY: as above.
+    let owned = unsafe { std::os::windows::io::BorrowedHandle::borrow_raw(handle as _) }.try_clone_to_owned();
+    owned.map(File::from)
+}
+
+impl PythonHost {
+    pub fn new(object: Py<PyAny>) -> Self {
+        Self { object, last_poll: Mutex::new(Instant::now()) }
+    }
+
+    fn ask<T>(&self, question: impl for<'py> FnOnce(&Bound<'py, PyAny>) -> PyResult<T>) -> Answer<T> {
+        call(|py| match question(self.object.bind(py)) {
+            Err(error) if error.is_instance_of::<Refusal>(py) => Ok(Err(error.value(py).to_string())),
+            answer => answer.map(Ok),
+        })
+    }
+}
+
+impl Host for PythonHost {
+    fn open_data(&self, location: &[u8]) -> Result<File> {
+        let handle = call(|py| self.object.call_method1(py, "open_data", (PyBytes::new(py, location),))?.extract(py))?;
+        duplicate(handle)
+            .map_err(|cause| Error::Read { name: format!("{:?}", String::from_utf8_lossy(location)), cause })
+    }
+
+    fn evaluate(&self, model: &[u8]) -> Answer<Vec<Evaluated>> {
+        self.ask(|host| {
+            let results: Vec<(Vec<i64>, PyBackedBytes)> = host.call_method1("evaluate", (model,))?.extract()?;
+            Ok(results.into_iter().map(|(dims, bytes)| Evaluated { dims, bytes: bytes.to_vec() }).collect())
+        })
+    }
+
+    fn infer_types(&self, model: &[u8]) -> Answer<Vec<u8>> {
+        self.ask(|host| host.call_method1("infer_types", (model,))?.extract())
+    }
+
+    fn convert_opset(&self, model: &[u8], opset: i64) -> Answer<Vec<u8>> {
+        self.ask(|host| host.call_method1("convert_opset", (model, opset))?.extract())
+    }
+
+    fn poll(&self) -> Result<()> {
+        match self.last_poll.lock() {
+            Ok(mut last) if last.elapsed() >= POLL_INTERVAL => *last = Instant::now(),
+            _ => return Ok(()),
+        }
+        call(|py| py.check_signals())
+    }
+}

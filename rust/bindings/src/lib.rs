@@ -1,0 +1,154 @@
+//! The extension module `fastsim._core`. It converts arguments and errors, and releases the GIL around all work.
+//! `python/fastsim/_core.pyi` documents it.
+
+mod convert;
+mod errors;
+mod host;
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use convert::{Input, Request};
+use errors::detached;
+use fastsim_core::ir::Name;
+use fastsim_core::proto::{self, Placement};
+use fastsim_core::weights::{Layout, Source};
+use fastsim_core::{Error, Options, Simplified};
+use host::PythonHost;
+use pyo3::prelude::*;
+use pyo3::types::{PyBytes, PyDict};
+
+#[pyclass(frozen, module = "fastsim._core")]
+struct Model {
+    simplified: Simplified,
+    sources: Vec<Arc<Source>>,
+    #[pyo3(get)]
+    input_bytes: u64,
+}
+
+#[pymethods]
+impl Model {
+    #[new]
+    #[pyo3(signature = (source, request, host, *, rewrite = true, stop_after = None, trace = false))]
+    fn new(
+        py: Python,
+        source: Input,
+        request: Request,
+        host: Py<PyAny>,
+        rewrite: bool,
+        stop_after: Option<u64>,
+        trace: bool,
+    ) -> PyResult<Self> {
+        let (options, host) = (Options { stop_after, trace, ..request.into() }, PythonHost::new(host));
+        detached(py, || {
+            let decoded = proto::decode(source.open()?, &host)?;
+            let (sources, input_bytes) = (decoded.sources.clone(), decoded.stored_bytes);
+            let simplified = if rewrite {
+                fastsim_core::simplify(decoded, &options, &host)
+            } else {
+                fastsim_core::prepare(decoded, &options)
+            }?;
+            Ok(Self { simplified, sources, input_bytes })
+        })
+    }
+
+    fn report<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyDict>> {
+        convert::report(py, &self.simplified.report)
+    }
+
+    fn explain(&self, py: Python, op: &str) -> PyResult<Vec<(String, usize, String, String)>> {
+        let explanations = detached(py, || self.simplified.explain(op))?;
+        Ok(explanations.into_iter().map(|it| (it.op, it.count, it.reason, it.example)).collect())
+    }
+
+    fn ensure_unchanged(&self, py: Python) -> PyResult<()> {
+        detached(py, || self.sources.iter().try_for_each(|source| source.ensure_unchanged()))
+    }
+
+    #[pyo3(signature = (*, external = None, reused = None, indexed = false))]
+    fn encode(
+        &self,
+        py: Python,
+        external: Option<Vec<u8>>,
+        reused: Option<HashMap<Vec<u8>, Vec<u8>>>,
+        indexed: bool,
+    ) -> PyResult<Encoded> {
+        let placement = match (external, reused) {
+            (Some(location), _) => Placement::External(location.into()),
+            (_, Some(moves)) => {
+                Placement::Reused(moves.into_iter().map(|(old, new)| (Name::from(old), new.into())).collect())
+            }
+            _ if indexed => Placement::Indexed,
+            _ => Placement::Inline,
+        };
+        detached(py, || Ok(Encoded(proto::encode(&self.simplified.model, &placement))))
+    }
+}
+
+#[pyclass(frozen, module = "fastsim._core")]
+struct Encoded(proto::Encoded);
+
+#[pymethods]
+impl Encoded {
+    #[getter]
+    fn model_bytes(&self) -> u64 {
+        self.0.model_file.size()
+    }
+
+    #[getter]
+    fn data_bytes(&self) -> u64 {
+        self.0.data_file.size()
+    }
+
+    fn write_model(&self, py: Python, handle: isize, progress: Py<PyAny>) -> PyResult<()> {
+        write(py, &self.0.model_file, handle, &progress)
+    }
+
+    fn write_data(&self, py: Python, handle: isize, progress: Py<PyAny>) -> PyResult<()> {
+        write(py, &self.0.data_file, handle, &progress)
+    }
+
+    fn skeleton<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyBytes>> {
+        PyBytes::new_with(py, self.model_bytes() as usize, |buffer| {
+            detached(py, || self.0.model_file.read_into(buffer))
+        })
+    }
+
+    fn read_weight<'py>(&self, py: Python<'py>, index: usize) -> PyResult<Bound<'py, PyBytes>> {
+        let data = self.0.indexed.get(index).ok_or_else(|| pyo3::exceptions::PyIndexError::new_err(index))?;
+        PyBytes::new_with(py, data.size() as usize, |buffer| detached(py, || data.read_at(0, buffer)))
+    }
+}
+
+fn write(py: Python, layout: &Layout, handle: isize, progress: &Py<PyAny>) -> PyResult<()> {
+    let report = |done| host::call(|py| py.check_signals().and_then(|()| progress.call1(py, (done,))).map(drop));
+    detached(py, || layout.write(&host::duplicate(handle).map_err(Error::Write)?, report))
+}
+
+#[pyfunction]
+fn data_locations(py: Python, source: Input) -> PyResult<Vec<Vec<u8>>> {
+    detached(py, || Ok(proto::decode_without_data(source.open()?)?.1.into_iter().map(Vec::from).collect()))
+}
+
+#[pyfunction]
+fn rules() -> Vec<(&'static str, &'static str, bool)> {
+    fastsim_core::RULES.iter().map(|rule| (rule.name, rule.description, rule.rounds)).collect()
+}
+
+#[pymodule]
+mod _core {
+    #[pymodule_export]
+    use super::{Encoded, Model, data_locations, rules};
+
+    #[pymodule_export]
+    const VERSION: &str = env!("CARGO_PKG_VERSION");
+
+    #[pymodule_export]
+    const MAX_MESSAGE_BYTES: u64 = fastsim_core::proto::MAX_MESSAGE_BYTES;
+
+    #[pymodule_init]
+    fn init(_module: &pyo3::Bound<'_, pyo3::types::PyModule>) -> pyo3::PyResult<()> {
+        super::errors::silence_panics();
+        Ok(())
+    }
+}

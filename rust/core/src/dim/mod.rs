@@ -1,0 +1,178 @@
+//! Symbolic integers: the one domain of shapes and of the contents of small integer tensors.
+//!
+//! A [`Dim`] is a polynomial in normal form over symbols and over floor-division, minimum, maximum and broadcast
+//! atoms, so equal dims are equal numbers in every run. Unequal dims may still be the same number: questions are
+//! answered yes, no or unknown. Whatever would overflow or grow too large becomes a fresh unknown.
+
+mod bounds;
+mod compare;
+mod divide;
+mod formula;
+mod polynomial;
+#[cfg(test)]
+mod tests;
+
+use std::ops::{Add, Mul, Neg, Sub};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+pub use bounds::Bounds;
+use polynomial::{Atom, Polynomial, Term};
+
+/// The largest size that any axis is assumed to have.
+pub const MAX_SIZE: i64 = i32::MAX as i64;
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Dim(Form);
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+enum Form {
+    Fixed(i64),
+    Varying(Arc<Polynomial>),
+}
+
+/// An unknown integer. Only the order of symbols matters, and that is the order in which they were made.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Symbol {
+    id: u64,
+    /// The least that it can be if it is a size; `None` if it can be any integer.
+    least: Option<u8>,
+}
+
+impl From<i64> for Dim {
+    fn from(value: i64) -> Self {
+        Self(Form::Fixed(value))
+    }
+}
+
+impl PartialEq<i64> for Dim {
+    fn eq(&self, other: &i64) -> bool {
+        self.fixed() == Some(*other)
+    }
+}
+
+impl Dim {
+    pub const ZERO: Self = Self(Form::Fixed(0));
+    pub const ONE: Self = Self(Form::Fixed(1));
+
+    /// A size that is equal to no other.
+    pub fn fresh_size() -> Self {
+        Self::fresh(Some(0))
+    }
+
+    pub fn fresh_nonzero_size() -> Self {
+        Self::fresh(Some(1))
+    }
+
+    /// Any 64-bit integer. Arithmetic on it may wrap, and so gives another such integer.
+    pub fn opaque() -> Self {
+        Self::fresh(None)
+    }
+
+    fn fresh(least: Option<u8>) -> Self {
+        static MADE: AtomicU64 = AtomicU64::new(0);
+        Self::from_atom(Atom::Symbol(Symbol { id: MADE.fetch_add(1, Ordering::Relaxed), least }))
+    }
+
+    pub fn fixed(&self) -> Option<i64> {
+        match self.0 {
+            Form::Fixed(value) => Some(value),
+            Form::Varying(_) => None,
+        }
+    }
+
+    pub fn symbol(&self) -> Option<Symbol> {
+        match self.as_atom()? {
+            Atom::Symbol(symbol) => Some(*symbol),
+            _ => None,
+        }
+    }
+
+    pub fn is_opaque(&self) -> bool {
+        self.symbol().is_some_and(|symbol| symbol.least.is_none())
+    }
+
+    /// This number as the size of an axis of a tensor that exists, which bounds it.
+    pub fn into_size(self) -> Self {
+        if self.is_opaque() { Self::fresh_size() } else { self.within(Bounds::SIZE) }
+    }
+
+    /// Calls `visit` with every symbol that occurs.
+    pub fn for_each_symbol(&self, visit: &mut impl FnMut(Symbol)) {
+        for atom in self.terms().iter().flat_map(|term| &term.factors) {
+            match atom {
+                Atom::Symbol(symbol) => visit(*symbol),
+                Atom::Apply(_, operands) => operands.iter().for_each(|operand| operand.for_each_symbol(visit)),
+            }
+        }
+    }
+
+    pub fn product<'a>(dims: impl IntoIterator<Item = &'a Dim>) -> Self {
+        dims.into_iter().fold(Self::ONE, |product, dim| product * dim)
+    }
+
+    fn plus(&self, other: &Self) -> Self {
+        match (self.fixed(), other.fixed()) {
+            (Some(a), Some(b)) => a.checked_add(b).map_or_else(Self::opaque, Self::from),
+            (Some(0), _) => other.clone(),
+            (_, Some(0)) => self.clone(),
+            _ if self.is_opaque() || other.is_opaque() => Self::opaque(),
+            _ => Self::from_terms([&self.terms()[..], &other.terms()].concat()).within(self.bounds() + other.bounds()),
+        }
+    }
+
+    fn minus(&self, other: &Self) -> Self {
+        self.plus(&-other)
+    }
+
+    fn times(&self, other: &Self) -> Self {
+        match (self.fixed(), other.fixed()) {
+            (Some(a), Some(b)) => a.checked_mul(b).map_or_else(Self::opaque, Self::from),
+            (Some(1), _) => other.clone(),
+            (_, Some(1)) => self.clone(),
+            _ if self.is_opaque() || other.is_opaque() => Self::opaque(),
+            _ => {
+                let (ours, theirs) = (self.terms(), other.terms());
+                let terms: Option<Vec<Term>> = ours.iter().flat_map(|a| theirs.iter().map(|b| a.times(b))).collect();
+                terms.map_or_else(Self::opaque, Self::from_terms).within(self.bounds() * other.bounds())
+            }
+        }
+    }
+}
+
+macro_rules! operator {
+    ($trait:ident, $method:ident, $by:ident) => {
+        operator!($trait, $method, $by, Dim);
+        operator!($trait, $method, $by, &Dim);
+    };
+    ($trait:ident, $method:ident, $by:ident, $left:ty) => {
+        impl $trait<&Dim> for $left {
+            type Output = Dim;
+            fn $method(self, other: &Dim) -> Dim {
+                self.$by(other)
+            }
+        }
+        impl $trait<Dim> for $left {
+            type Output = Dim;
+            fn $method(self, other: Dim) -> Dim {
+                self.$by(&other)
+            }
+        }
+        impl $trait<i64> for $left {
+            type Output = Dim;
+            fn $method(self, other: i64) -> Dim {
+                self.$by(&other.into())
+            }
+        }
+    };
+}
+operator!(Add, add, plus);
+operator!(Sub, sub, minus);
+operator!(Mul, mul, times);
+
+impl Neg for &Dim {
+    type Output = Dim;
+    fn neg(self) -> Dim {
+        self * -1
+    }
+}

@@ -1,0 +1,156 @@
+//! Why a node is still there, and what would remove it.
+
+use indexmap::{IndexMap, IndexSet};
+
+use crate::dim::Symbol;
+use crate::ir::{Graph, NEWEST_OPSET, Node, OLDEST_OPSET, Op, Reason, Status, Value};
+use crate::passes::fold::{self, Obstacles};
+use crate::passes::sweep::Dispatch;
+use crate::rewrite::Ledger;
+
+/// The nodes of one operator that stay for the same reason.
+pub struct Explanation {
+    pub op: String,
+    pub reason: String,
+    pub count: usize,
+    pub example: String,
+}
+
+pub struct Explainer<'a> {
+    pub graph: &'a Graph,
+    pub dispatch: &'a Dispatch,
+    pub ledger: &'a Ledger,
+    pub obstacles: &'a Obstacles,
+}
+
+impl Explainer<'_> {
+    pub fn explain(&self, op: &str) -> Vec<Explanation> {
+        let mut groups: IndexMap<String, (usize, Node)> = IndexMap::new();
+        for node in self.graph.main().all_nodes().filter(|node| node.op_type() == op) {
+            groups.entry(self.reason(node)).or_insert((0, node)).0 += 1;
+        }
+        groups.sort_by(|_, a, _, b| b.0.cmp(&a.0));
+        let explanation = |(reason, (count, node)): (String, (usize, Node))| Explanation {
+            op: op.into(),
+            reason,
+            count,
+            example: node.describe(),
+        };
+        groups.into_iter().map(explanation).collect()
+    }
+
+    fn reason(&self, node: Node) -> String {
+        if let Some(reason) = closed(node).or_else(|| self.unfolded(node)).or_else(|| self.withheld(node)) {
+            return reason;
+        }
+        let declined = self.dispatch.rules_for(node.op()).iter().rev().find_map(|(_, pattern)| {
+            (pattern.rewrite)(node).and_then(|patch| patch.check(node)).err().filter(|&reason| is_telling(node, reason))
+        });
+        let otherwise = "it works on values that are known only at run time, and no rule absorbs it";
+        self.on_dims(node).unwrap_or_else(|| declined.map_or(otherwise, |reason| reason.0).into())
+    }
+
+    fn unfolded(&self, node: Node) -> Option<String> {
+        if let Some(failure) = self.obstacles.failures.get(&node.id) {
+            return Some(format!("folding it failed: {failure}"));
+        }
+        if let Some(&bytes) = self.obstacles.growth.get(&node.id) {
+            let size = if bytes < 1_000_000 {
+                format!("{} KB", bytes.div_ceil(1000))
+            } else {
+                format!("{} MB", bytes.div_ceil(1_000_000))
+            };
+            return Some(format!("folding would add {size}: raise --max-growth"));
+        }
+        if node.op().class() == crate::ir::Class::Random {
+            return Some("it is random".into());
+        }
+        let reason =
+            node.inputs().all(|input| input.constant().is_ok()).then(|| fold::ensure_foldable(node, self.ledger))?;
+        reason.map_or_else(
+            |reason| (reason != Reason::NO_MATCH).then(|| reason.0.into()),
+            |()| Some("folding is turned off by --skip".into()),
+        )
+    }
+
+    /// A rule that matches, but is not allowed to run.
+    fn withheld(&self, node: Node) -> Option<String> {
+        let fits =
+            |pattern: &crate::rewrite::Pattern| (pattern.rewrite)(node).and_then(|patch| patch.check(node)).is_ok();
+        let (rule, pattern) = self.dispatch.rules_for(node.op()).iter().find(|(_, pattern)| fits(pattern))?;
+        Some(match pattern.needs {
+            Some((op, opset)) if opset > node.opset() => {
+                format!("it is part of a {}, which needs --opset {opset}", op.name())
+            }
+            _ => format!("the rule {} would remove it, but --exact or --skip turns that off", rule.name),
+        })
+    }
+
+    /// For arithmetic on sizes, and for nodes whose inputs are only constants and sizes.
+    fn on_dims(&self, node: Node) -> Option<String> {
+        let mut symbols = IndexSet::<Symbol>::new();
+        let is_size = |input: Value| input.constant().is_ok() || input.contents().is_ok();
+        let sources: Vec<Value> =
+            if node.inputs().all(is_size) { node.inputs().collect() } else { node.outputs().collect() };
+        for dim in sources.iter().filter_map(|value| value.contents().ok()).flat_map(|contents| contents.iter()) {
+            dim.for_each_symbol(&mut |symbol| symbols.extend([symbol]));
+        }
+        if symbols.is_empty() {
+            let is_blind = matches!(node.op(), Op::Shape | Op::Size) && node.input(0).shape().is_err();
+            return is_blind.then(|| "the rank of its input is unknown".into());
+        }
+        symbols.sort();
+        let Some(origins) = symbols.iter().map(|symbol| self.graph.origins.get(symbol)).collect::<Option<Vec<_>>>()
+        else {
+            return Some("it depends on a size that only the values of the inputs decide".into());
+        };
+        let (mut causes, mut dims, mut shapes) = (Vec::new(), Vec::new(), IndexSet::new());
+        for origin in origins {
+            let input = self.graph.value(origin.input).name();
+            match &origin.name {
+                Some(name) => {
+                    causes.push(format!("dim `{name}` of input `{input}`"));
+                    dims.push(if name.contains(&b' ') { format!("'{name}=...'") } else { format!("{name}=...") });
+                }
+                None => {
+                    causes.push(format!("axis {} of input `{input}`", origin.axis));
+                    shapes.insert(format!("{input}:..."));
+                }
+            }
+        }
+        let flags = [("--dim", dims), ("--input-shape", shapes.into_iter().collect())];
+        let flags: Vec<String> = flags
+            .iter()
+            .filter(|(_, values)| !values.is_empty())
+            .map(|(flag, values)| format!("{flag} {}", values.join(" ")))
+            .collect();
+        Some(format!(
+            "it depends on {}: pin {} with `{}`",
+            causes.join(" and "),
+            if causes.len() == 1 { "it" } else { "them" },
+            flags.join(" ")
+        ))
+    }
+}
+
+/// Why no rule is even tried.
+fn closed(node: Node) -> Option<String> {
+    let mut owners = node.scope().ancestors().filter_map(|scope| scope.owner());
+    Some(match node.status() {
+        _ if !(OLDEST_OPSET..=NEWEST_OPSET).contains(&node.opset()) => {
+            "the model's opset is not one that fastsim simplifies".into()
+        }
+        _ if owners.any(|owner| owner.op() == Op::Unknown) => {
+            "it is inside an operator that fastsim does not know".into()
+        }
+        Status::Malformed(defect) => format!("it is malformed: {defect}"),
+        _ if node.op() == Op::Unknown => "fastsim does not know this operator".into(),
+        _ if node.is_kept() => "--keep names it".into(),
+        _ => return None,
+    })
+}
+
+/// Arithmetic has many rules, and that one of them did not fit says little.
+fn is_telling(node: Node, reason: Reason) -> bool {
+    reason != Reason::NO_MATCH && node.op().class() != crate::ir::Class::Broadcast
+}

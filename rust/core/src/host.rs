@@ -1,0 +1,58 @@
+//! What the core asks of the world around it.
+
+use std::fs::File;
+
+use crate::Result;
+
+/// One output of an evaluated model.
+pub struct Evaluated {
+    pub dims: Vec<i64>,
+    /// The elements as ONNX packs them in `raw_data`.
+    pub bytes: Vec<u8>,
+}
+
+/// An answer from an outside library, or the text of its refusal. A refusal does not stop the run.
+pub type Answer<T> = Result<std::result::Result<T, String>>;
+
+/// Every `model` is a serialised `ModelProto`.
+pub trait Host {
+    /// Opens the data file that a tensor names as its `location`.
+    fn open_data(&self, location: &[u8]) -> Result<File>;
+
+    /// Runs a model that has no inputs.
+    fn evaluate(&self, model: &[u8]) -> Answer<Vec<Evaluated>>;
+
+    /// Returns the model with the types of its outputs filled in by ONNX's own inference.
+    fn infer_types(&self, model: &[u8]) -> Answer<Vec<u8>>;
+
+    /// Returns the model converted to a later opset.
+    fn convert_opset(&self, model: &[u8], opset: i64) -> Answer<Vec<u8>>;
+
+    /// Called every few milliseconds of work. An error abandons the run.
+    fn poll(&self) -> Result<()>;
+}
+
+/// A host with no files and no runtime, for callers that have only the core.
+pub struct Isolated;
+
+impl Host for Isolated {
+    fn open_data(&self, _: &[u8]) -> Result<File> {
+        crate::error::invalid!("the model has external data, and no folder to find it in")
+    }
+
+    fn evaluate(&self, _: &[u8]) -> Answer<Vec<Evaluated>> {
+        Ok(Err("no runtime is available".into()))
+    }
+
+    fn infer_types(&self, _: &[u8]) -> Answer<Vec<u8>> {
+        Ok(Err("the onnx package is not available".into()))
+    }
+
+    fn convert_opset(&self, model: &[u8], _: i64) -> Answer<Vec<u8>> {
+        self.infer_types(model)
+    }
+
+    fn poll(&self) -> Result<()> {
+        Ok(())
+    }
+}

@@ -1,0 +1,410 @@
+//! The arenas, and the primitive edits that keep use lists and node order intact.
+
+use rustc_hash::FxHashMap;
+use smallvec::SmallVec;
+
+use super::{Attribute, Declaration, Fact, Name, NodeId, Op, ScopeId, SparseTensor, Tensor, Unmodelled, ValueId};
+use crate::dim::Symbol;
+use crate::weights::Scratch;
+
+#[derive(Default)]
+pub struct Graph {
+    pub(super) nodes: Vec<NodeData>,
+    pub(super) values: Vec<ValueData>,
+    pub(super) scopes: Vec<ScopeData>,
+    /// The version of the default domain.
+    pub opset: i64,
+    pub policy: Policy,
+    /// Where each symbol that is a dim of an input comes from.
+    pub origins: FxHashMap<Symbol, Origin>,
+    pub scratch: Scratch,
+}
+
+/// What the user has put out of reach.
+#[derive(Default)]
+pub struct Policy {
+    pub kept: Vec<Op>,
+    /// Whether weights in data files must stay as they are, because those files will be reused.
+    pub reuses_data_files: bool,
+}
+
+pub struct Origin {
+    pub input: ValueId,
+    pub axis: usize,
+    pub name: Option<Name>,
+}
+
+/// What a node does, apart from what it does it to.
+#[derive(Clone)]
+pub struct Operation {
+    pub op: Op,
+    /// Present exactly if `op` is unknown.
+    pub foreign: Option<Box<Foreign>>,
+    pub attributes: Vec<Attribute>,
+}
+
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub struct Foreign {
+    pub domain: Name,
+    pub name: Name,
+    pub overload: Name,
+}
+
+/// A name, and the doc string and metadata that go with it. Only the encoder makes names unique.
+#[derive(Clone, Default)]
+pub struct Label {
+    pub name: Name,
+    pub unmodelled: Unmodelled,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Status {
+    Sound,
+    /// Breaks its operator's specification, and counts as an unknown operator.
+    Malformed(&'static str),
+    Removed,
+}
+
+#[derive(Clone)]
+pub enum Definition {
+    /// An input without a default.
+    Given,
+    Dense(Tensor),
+    Sparse(std::sync::Arc<SparseTensor>),
+    Computed(NodeId),
+    Removed,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum User {
+    Node(NodeId),
+    Output(ScopeId),
+}
+
+#[derive(Clone, Copy)]
+pub enum Place {
+    Before(NodeId),
+    After(NodeId),
+    Start(ScopeId),
+    End(ScopeId),
+}
+
+/// One end of a use. It knows its place in the value's use list, which makes removing it O(1).
+#[derive(Clone, Copy)]
+pub(super) struct Edge {
+    pub value: ValueId,
+    pub position: u32,
+}
+
+pub struct Output {
+    pub(super) edge: Edge,
+    /// `None` for a value that is no output, but must keep its name because an annotation refers to it.
+    pub declaration: Option<Declaration>,
+}
+
+pub(super) struct NodeData {
+    pub operation: Operation,
+    pub inputs: SmallVec<[Option<Edge>; 3]>,
+    pub outputs: SmallVec<[Option<ValueId>; 4]>,
+    pub label: Label,
+    pub status: Status,
+    pub scope: ScopeId,
+    pub previous: Option<NodeId>,
+    pub next: Option<NodeId>,
+}
+
+pub(super) struct ValueData {
+    pub name: Name,
+    pub definition: Definition,
+    pub scope: ScopeId,
+    pub is_input: bool,
+    /// How many of the uses are as an output.
+    pub output_uses: u32,
+    pub uses: SmallVec<[(User, u32); 1]>,
+    pub fact: Fact,
+    /// An input's declaration, or else the value's entry in `value_info`.
+    pub declaration: Option<Box<Declaration>>,
+}
+
+#[derive(Default)]
+pub(super) struct ScopeData {
+    pub owner: Option<NodeId>,
+    pub inputs: Vec<ValueId>,
+    pub outputs: Vec<Output>,
+    /// The initializers, and values that were initializers here before they moved out or died.
+    pub stored: Vec<ValueId>,
+    pub first: Option<NodeId>,
+    pub last: Option<NodeId>,
+    pub label: Label,
+}
+
+impl From<Op> for Operation {
+    fn from(op: Op) -> Self {
+        Self { op, foreign: None, attributes: Vec::new() }
+    }
+}
+
+impl Graph {
+    pub fn add_scope(&mut self, label: Label) -> ScopeId {
+        self.scopes.push(ScopeData { label, ..ScopeData::default() });
+        ScopeId::new(self.scopes.len() - 1)
+    }
+
+    pub fn add_value(&mut self, scope: ScopeId, name: Name, definition: Definition) -> ValueId {
+        let id = ValueId::new(self.values.len());
+        self.values.push(ValueData {
+            name,
+            definition: Definition::Given,
+            scope,
+            is_input: false,
+            output_uses: 0,
+            uses: SmallVec::new(),
+            fact: Fact::default(),
+            declaration: None,
+        });
+        self.define(id, definition);
+        id
+    }
+
+    pub fn add_constant(&mut self, scope: ScopeId, name: Name, tensor: Tensor) -> ValueId {
+        self.add_value(scope, name, Definition::Dense(tensor))
+    }
+
+    /// For a value that no node computes. On an input, the definition is a default.
+    pub fn define(&mut self, id: ValueId, definition: Definition) {
+        let value = &mut self.values[id.index()];
+        match &definition {
+            Definition::Dense(tensor) => value.fact = Fact::of_constant(tensor),
+            Definition::Sparse(sparse) => value.fact = Fact::of_sparse(sparse),
+            _ => {}
+        }
+        let is_stored = |definition: &Definition| matches!(definition, Definition::Dense(_) | Definition::Sparse(_));
+        if is_stored(&definition) && !is_stored(&value.definition) {
+            self.scopes[value.scope.index()].stored.push(id);
+        }
+        value.definition = definition;
+    }
+
+    pub fn add_input(&mut self, scope: ScopeId, name: Name, declaration: Declaration) -> ValueId {
+        let id = self.add_value(scope, name, Definition::Given);
+        self.values[id.index()].is_input = true;
+        self.declare(id, Some(declaration));
+        self.scopes[scope.index()].inputs.push(id);
+        id
+    }
+
+    /// Turns every input of `scope` that has a default into a constant.
+    pub fn fix_defaults(&mut self, scope: ScopeId) {
+        self.scopes[scope.index()].inputs.retain(|id| {
+            let value = &mut self.values[id.index()];
+            value.is_input = matches!(value.definition, Definition::Given);
+            value.is_input
+        });
+    }
+
+    pub fn add_output(&mut self, scope: ScopeId, value: ValueId, declaration: Option<Declaration>) {
+        let edge = self.link(value, User::Output(scope), self.scopes[scope.index()].outputs.len());
+        self.scopes[scope.index()].outputs.push(Output { edge, declaration });
+    }
+
+    /// Leaves `scope` with no outputs. The values stay, used or not.
+    pub fn take_outputs(&mut self, scope: ScopeId) -> Vec<(ValueId, Option<Declaration>)> {
+        let mut taken = Vec::new();
+        while let Some(output) = self.scopes[scope.index()].outputs.pop() {
+            self.unlink(output.edge);
+            taken.push((output.edge.value, output.declaration));
+        }
+        taken.reverse();
+        taken
+    }
+
+    /// A node with no inputs or outputs yet.
+    pub fn add_node(&mut self, place: Place, operation: Operation, label: Label) -> NodeId {
+        let id = NodeId::new(self.nodes.len());
+        let (inputs, outputs, previous, next) = Default::default();
+        let (status, scope) = (Status::Sound, ScopeId::MAIN);
+        self.nodes.push(NodeData {
+            operation: Op::Identity.into(),
+            inputs,
+            outputs,
+            label,
+            status,
+            scope,
+            previous,
+            next,
+        });
+        self.set_operation(id, operation);
+        self.attach(id, place);
+        id
+    }
+
+    /// A whole node with one output, which is returned.
+    pub fn add_simple_node(
+        &mut self,
+        place: Place,
+        operation: Operation,
+        inputs: &[Option<ValueId>],
+        name: Name,
+    ) -> ValueId {
+        let node = self.add_node(place, operation, Label::default());
+        self.set_inputs(node, inputs);
+        self.add_node_output(node, name)
+    }
+
+    pub fn add_node_output(&mut self, node: NodeId, name: Name) -> ValueId {
+        let value = self.add_value(self.nodes[node.index()].scope, name, Definition::Computed(node));
+        self.nodes[node.index()].outputs.push(Some(value));
+        value
+    }
+
+    pub fn add_omitted_output(&mut self, node: NodeId) {
+        self.nodes[node.index()].outputs.push(None);
+    }
+
+    /// Drops an output that nothing uses.
+    pub fn omit_output(&mut self, node: NodeId, slot: usize) {
+        let outputs = &mut self.nodes[node.index()].outputs;
+        if let Some(value) = outputs[slot].take() {
+            self.values[value.index()].definition = Definition::Removed;
+        }
+        while outputs.last() == Some(&None) {
+            outputs.pop();
+        }
+    }
+
+    /// Drops the outputs from slot `first` on that nothing uses. Later ones move up.
+    pub fn remove_unused_outputs(&mut self, node: NodeId, first: usize) {
+        let unlisted = self.nodes[node.index()].outputs.drain(first..).flatten().collect::<Vec<_>>();
+        for value in unlisted {
+            if self.values[value.index()].uses.is_empty() {
+                self.values[value.index()].definition = Definition::Removed;
+            } else {
+                self.nodes[node.index()].outputs.push(Some(value));
+            }
+        }
+    }
+
+    /// The node becomes the owner of any subgraphs in `operation`.
+    pub fn set_operation(&mut self, node: NodeId, operation: Operation) {
+        for scope in operation.attributes.iter().flat_map(Attribute::scopes) {
+            self.scopes[scope.index()].owner = Some(node);
+        }
+        self.nodes[node.index()].operation = operation;
+    }
+
+    /// Returns the former inputs, which may now be unused.
+    pub fn set_inputs(&mut self, node: NodeId, inputs: &[Option<ValueId>]) -> SmallVec<[ValueId; 4]> {
+        let mut former = SmallVec::new();
+        while let Some(input) = self.nodes[node.index()].inputs.pop() {
+            if let Some(edge) = input {
+                self.unlink(edge);
+                former.push(edge.value);
+            }
+        }
+        for (slot, input) in inputs.iter().enumerate() {
+            let edge = input.map(|value| self.link(value, User::Node(node), slot));
+            self.nodes[node.index()].inputs.push(edge);
+        }
+        former
+    }
+
+    /// Points one existing use at another value.
+    pub fn redirect(&mut self, user: User, slot: usize, value: ValueId) {
+        let old = *self.edge_mut(user, slot);
+        self.unlink(old);
+        *self.edge_mut(user, slot) = self.link(value, user, slot);
+    }
+
+    pub fn move_node(&mut self, node: NodeId, place: Place) {
+        self.detach(node);
+        self.attach(node, place);
+        let node = &self.nodes[node.index()];
+        node.outputs.iter().flatten().for_each(|output| self.values[output.index()].scope = node.scope);
+    }
+
+    /// Moves an initializer to a scope that encloses its own.
+    pub fn hoist(&mut self, value: ValueId, scope: ScopeId) {
+        if std::mem::replace(&mut self.values[value.index()].scope, scope) != scope {
+            self.scopes[scope.index()].stored.push(value);
+        }
+    }
+
+    pub fn set_status(&mut self, node: NodeId, status: Status) {
+        self.nodes[node.index()].status = status;
+    }
+
+    pub fn set_label(&mut self, node: NodeId, label: Label) {
+        self.nodes[node.index()].label = label;
+    }
+
+    pub fn set_scope_label(&mut self, scope: ScopeId, label: Label) {
+        self.scopes[scope.index()].label = label;
+    }
+
+    pub fn set_fact(&mut self, value: ValueId, fact: Fact) {
+        self.values[value.index()].fact = fact;
+    }
+
+    pub fn rename(&mut self, value: ValueId, name: Name) {
+        self.values[value.index()].name = name;
+    }
+
+    pub fn declare(&mut self, value: ValueId, declaration: Option<Declaration>) {
+        self.values[value.index()].declaration = declaration.map(Box::new);
+    }
+
+    pub fn declare_output(&mut self, scope: ScopeId, slot: usize, declaration: Option<Declaration>) {
+        self.scopes[scope.index()].outputs[slot].declaration = declaration;
+    }
+
+    fn edge_mut(&mut self, user: User, slot: usize) -> &mut Edge {
+        match user {
+            User::Node(node) => self.nodes[node.index()].inputs[slot].as_mut().expect("a use is not omitted"),
+            User::Output(scope) => &mut self.scopes[scope.index()].outputs[slot].edge,
+        }
+    }
+
+    fn link(&mut self, id: ValueId, user: User, slot: usize) -> Edge {
+        let value = &mut self.values[id.index()];
+        value.uses.push((user, slot as u32));
+        value.output_uses += u32::from(matches!(user, User::Output(_)));
+        Edge { value: id, position: value.uses.len() as u32 - 1 }
+    }
+
+    fn unlink(&mut self, edge: Edge) {
+        let value = &mut self.values[edge.value.index()];
+        let (user, _) = value.uses.swap_remove(edge.position as usize);
+        value.output_uses -= u32::from(matches!(user, User::Output(_)));
+        if let Some(&(moved, slot)) = value.uses.get(edge.position as usize) {
+            self.edge_mut(moved, slot as usize).position = edge.position;
+        }
+    }
+
+    fn attach(&mut self, id: NodeId, place: Place) {
+        let (scope, previous, next) = match place {
+            Place::Before(next) => (self.nodes[next.index()].scope, self.nodes[next.index()].previous, Some(next)),
+            Place::After(node) => (self.nodes[node.index()].scope, Some(node), self.nodes[node.index()].next),
+            Place::Start(scope) => (scope, None, self.scopes[scope.index()].first),
+            Place::End(scope) => (scope, self.scopes[scope.index()].last, None),
+        };
+        self.nodes[id.index()].scope = scope;
+        self.join(scope, previous, Some(id));
+        self.join(scope, Some(id), next);
+    }
+
+    pub(super) fn detach(&mut self, id: NodeId) {
+        let node = &self.nodes[id.index()];
+        self.join(node.scope, node.previous, node.next);
+    }
+
+    fn join(&mut self, scope: ScopeId, previous: Option<NodeId>, next: Option<NodeId>) {
+        match previous {
+            Some(previous) => self.nodes[previous.index()].next = next,
+            None => self.scopes[scope.index()].first = next,
+        }
+        match next {
+            Some(next) => self.nodes[next.index()].previous = previous,
+            None => self.scopes[scope.index()].last = previous,
+        }
+    }
+}

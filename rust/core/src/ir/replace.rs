@@ -1,0 +1,102 @@
+//! The edits that rewrites are made of: replacing a value, and removing what that leaves unused.
+
+use super::{Definition, Graph, Label, NodeId, Op, Place, ScopeId, Status, Tensor, User, Value, ValueId};
+
+impl Value<'_> {
+    /// Whether `new` could stand in for this value only behind an Identity. An output needs a value of its own,
+    /// since it lends that value its name, and runtimes want it defined in the scope that returns it.
+    pub fn needs_identity_for(self, new: Self) -> bool {
+        self.is_output() && !self.can_pass_name_to(new) && !new.constant().is_ok_and(Tensor::is_small)
+    }
+
+    fn can_pass_name_to(self, new: Self) -> bool {
+        let is_sparse = matches!(new.definition(), Definition::Sparse(_));
+        !new.is_input() && !new.is_output() && !is_sparse && new.scope() == self.scope()
+    }
+}
+
+impl Graph {
+    /// Makes every user of `old` read `new`, which must be defined ahead of it.
+    pub fn replace_value(&mut self, old: ValueId, new: ValueId) {
+        let as_output = if self.value(old).is_output() { self.output_for(old, new) } else { new };
+        while let Some(&(user, slot)) = self.values[old.index()].uses.last() {
+            self.redirect(user, slot as usize, if matches!(user, User::Node(_)) { new } else { as_output });
+        }
+    }
+
+    /// A value equal to `new` that has taken over the name of the output `old`.
+    fn output_for(&mut self, old: ValueId, new: ValueId) -> ValueId {
+        let (output, source) = (self.value(old), self.value(new));
+        let (name, scope) = (output.name().clone(), output.scope().id);
+        if output.can_pass_name_to(source) {
+            self.rename(new, name);
+            return new;
+        }
+        if !output.needs_identity_for(source)
+            && let Ok(small) = source.constant()
+        {
+            return self.add_constant(scope, name, small.clone());
+        }
+        let (place, fact) =
+            (output.any_producer().map_or(Place::End(scope), |node| Place::Before(node.id)), source.fact().clone());
+        let copy = self.add_simple_node(place, Op::Identity.into(), &[Some(new)], name);
+        self.set_fact(copy, fact);
+        copy
+    }
+
+    /// Removes a node whose outputs are unused, and all that only it kept alive.
+    pub fn remove_node(&mut self, node: NodeId) {
+        let mut freed = Vec::new();
+        self.discard_node(node, &mut freed);
+        self.remove_unused(freed);
+    }
+
+    /// Removes those of `candidates` that nothing uses, and all that only they kept alive.
+    pub fn remove_unused(&mut self, mut candidates: Vec<ValueId>) {
+        while let Some(id) = candidates.pop() {
+            let value = self.value(id);
+            if value.is_used() || value.is_input() {
+                continue;
+            }
+            match value.any_producer() {
+                Some(node) if node.is_unused() => self.discard_node(node.id, &mut candidates),
+                Some(_) => {}
+                None => self.discard_value(id),
+            }
+        }
+    }
+
+    /// Empties a scope that nothing will refer to again.
+    pub fn remove_scope(&mut self, scope: ScopeId) {
+        let mut freed = Vec::new();
+        self.discard_scope(scope, &mut freed);
+        self.remove_unused(freed);
+    }
+
+    fn discard_node(&mut self, id: NodeId, freed: &mut Vec<ValueId>) {
+        freed.extend(self.set_inputs(id, &[]));
+        self.detach(id);
+        let node = &mut self.nodes[id.index()];
+        (node.status, node.label) = (Status::Removed, Label::default());
+        let (attributes, outputs) = (std::mem::take(&mut node.operation.attributes), std::mem::take(&mut node.outputs));
+        outputs.into_iter().flatten().for_each(|output| self.discard_value(output));
+        attributes.iter().flat_map(|attribute| attribute.scopes()).for_each(|&scope| self.discard_scope(scope, freed));
+    }
+
+    fn discard_scope(&mut self, scope: ScopeId, freed: &mut Vec<ValueId>) {
+        freed.extend(self.take_outputs(scope).into_iter().map(|(value, _)| value));
+        while let Some(last) = self.scopes[scope.index()].last {
+            self.discard_node(last, freed);
+        }
+        let owned: Vec<ValueId> =
+            self.scope(scope).initializers().chain(self.scope(scope).inputs()).map(|value| value.id).collect();
+        owned.into_iter().for_each(|value| self.discard_value(value));
+        self.scopes[scope.index()] = Default::default();
+    }
+
+    fn discard_value(&mut self, id: ValueId) {
+        let value = &mut self.values[id.index()];
+        (value.definition, value.name, value.fact, value.declaration) =
+            (Definition::Removed, Default::default(), Default::default(), None);
+    }
+}

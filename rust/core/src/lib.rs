@@ -1,0 +1,37 @@
+//! The core of fastsim: an ONNX graph, inference over it, the passes that simplify it, and the kernels that move
+//! its weights. It never sees a path, and reaches runtimes only through a [`Host`].
+//!
+//! [`proto::decode`] reads a model, [`simplify`] rewrites it, and [`proto::encode`] lays out the files to write.
+//! `docs/architecture.md` has the map.
+
+pub mod dim;
+mod error;
+mod explain;
+mod host;
+mod infer;
+pub mod ir;
+mod options;
+mod passes;
+mod pipeline;
+mod platform;
+pub mod proto;
+mod report;
+mod rewrite;
+mod rules;
+pub mod weights;
+
+pub use error::{Error, Result};
+pub use explain::Explanation;
+pub use host::{Answer, Evaluated, Host, Isolated};
+pub use options::{Growth, Options};
+pub use pipeline::{Simplified, prepare, simplify};
+pub use report::Report;
+pub use rewrite::{Rule, Step};
+pub use rules::RULES;
+
+/// Property tests draw the same cases in every run.
+#[cfg(test)]
+fn seeded(cases: u32) -> proptest::test_runner::Config {
+    let rng_seed = proptest::test_runner::RngSeed::Fixed(1);
+    proptest::test_runner::Config { cases, rng_seed, failure_persistence: None, ..Default::default() }
+}

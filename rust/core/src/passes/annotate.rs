@@ -1,0 +1,117 @@
+//! Writing what inference knows into `value_info` and into the declarations of outputs.
+
+use bstr::ByteSlice;
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::open_scopes;
+use crate::dim::{Dim, Symbol};
+use crate::ir::{Declaration, DeclaredDim, Extent, Graph, Name, Op, Scope, ScopeId, TensorType, Value, ValueId};
+
+/// A longer formula is no help to a reader.
+const MAX_FORMULA: usize = 96;
+
+/// `is_resized` says that fixed dims of the inputs were overwritten, and so those of the outputs may be out of date.
+pub fn annotate(graph: &mut Graph, distinct_dims: bool, is_resized: bool) {
+    let mut namer = Namer::new(graph, distinct_dims);
+    for scope in open_scopes(graph) {
+        let values: Vec<ValueId> =
+            graph.scope(scope).values().filter(|value| !value.is_input()).map(|value| value.id).collect();
+        for value in values {
+            if !keeps_hint(graph.value(value)) {
+                graph.declare(value, namer.value_info(graph.value(value)));
+            }
+        }
+        let outputs = graph
+            .scope(scope)
+            .declared_outputs()
+            .map(|(value, declared)| namer.output(value, declared, scope == ScopeId::MAIN, is_resized));
+        for (slot, declaration) in outputs.collect::<Vec<_>>().into_iter().enumerate() {
+            graph.declare_output(scope, slot, Some(declaration));
+        }
+    }
+}
+
+/// What a model states about the output of an unknown operator is all that anyone knows.
+fn keeps_hint(value: Value) -> bool {
+    value.any_producer().is_some_and(|node| node.op() == Op::Unknown && node.domain() != "ai.onnx.ml")
+}
+
+/// Runtimes take equal names for equal sizes, so two dims get one name only if they are one dim.
+struct Namer {
+    own: FxHashMap<Symbol, Name>,
+    given: FxHashMap<Dim, Name>,
+    taken: FxHashSet<Name>,
+    anonymous: usize,
+}
+
+impl Namer {
+    fn new(graph: &Graph, distinct_dims: bool) -> Self {
+        let mut taken = FxHashSet::default();
+        for scope in graph.main().all_scopes() {
+            let stated =
+                scope.values().filter(|value| value.is_input() || keeps_hint(*value)).filter_map(Value::declaration);
+            taken.extend(
+                stated
+                    .chain(Scope::declared_outputs(scope).map(|(_, declared)| declared))
+                    .flat_map(Declaration::dim_names)
+                    .cloned(),
+            );
+        }
+        let is_unambiguous = |name: &Name| {
+            !distinct_dims || graph.origins.values().filter(|origin| origin.name.as_ref() == Some(name)).count() == 1
+        };
+        let own = graph
+            .origins
+            .iter()
+            .filter_map(|(&symbol, origin)| Some((symbol, origin.name.clone().filter(is_unambiguous)?)));
+        Self { own: own.collect(), given: FxHashMap::default(), taken, anonymous: 0 }
+    }
+
+    /// A size, or the user's name for it.
+    fn stated(&self, dim: &Dim) -> Option<Extent> {
+        dim.fixed().map(Extent::Value).or_else(|| self.own.get(&dim.symbol()?).cloned().map(Extent::Named))
+    }
+
+    fn extent(&mut self, dim: &Dim) -> Extent {
+        if let Some(extent) = self.stated(dim).or_else(|| self.given.get(dim).cloned().map(Extent::Named)) {
+            return extent;
+        }
+        let formula = dim.formula(&|symbol| Some(self.own.get(&symbol)?.to_str().ok()?.to_owned()));
+        let mut name = formula.filter(|formula| formula.len() <= MAX_FORMULA).map(Name::from);
+        while name.as_ref().is_none_or(|name| !self.taken.insert(name.clone())) {
+            self.anonymous += 1;
+            name = Some(format!("dim_{}", self.anonymous).into());
+        }
+        Extent::Named(self.given.entry(dim.clone()).or_insert(name.unwrap_or_default()).clone())
+    }
+
+    fn value_info(&mut self, value: Value) -> Option<Declaration> {
+        let unmodelled = value.declaration().map(|stored| stored.unmodelled.clone()).unwrap_or_default();
+        let is_listed = !unmodelled.is_empty() || (value.any_producer().is_some() && !value.is_output());
+        let dtype = value.dtype().ok().filter(|_| is_listed)?;
+        let shape = value.shape().ok().map(|shape| shape.iter().map(|dim| self.extent(dim).into()).collect());
+        Some(Declaration { unmodelled, ..Declaration::of_tensor(Some(dtype), shape) })
+    }
+
+    /// The declaration stays, but for dims that always have one size, and for what it leaves out.
+    fn output(&self, value: Value, declared: &Declaration, is_main: bool, is_resized: bool) -> Declaration {
+        let mut declaration = declared.clone();
+        if !declaration.is_typed() && value.dtype().is_ok() && is_main {
+            declaration.tensor = Some(TensorType { dtype: value.dtype().ok(), ..TensorType::default() });
+        }
+        let (Some(tensor), Ok(shape)) = (&mut declaration.tensor, value.shape()) else { return declaration };
+        let Some(dims) = &mut tensor.shape else {
+            let stated = |dim| DeclaredDim::from(self.stated(dim).unwrap_or_default());
+            tensor.shape = is_main.then(|| shape.iter().map(stated).collect());
+            return declaration;
+        };
+        let is_comparable = dims.len() == shape.len();
+        for (declared, dim) in dims.iter_mut().zip(shape).filter(|_| is_comparable) {
+            let was_fixed = declared.extent.size().is_some();
+            if (dim.fixed().is_some() && (is_main || was_fixed)) || (is_resized && was_fixed) {
+                declared.extent = self.stated(dim).unwrap_or_default();
+            }
+        }
+        declaration
+    }
+}

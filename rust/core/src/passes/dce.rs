@@ -1,0 +1,125 @@
+//! Removing what no output depends on.
+
+use std::iter::repeat_n;
+
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::open_scopes;
+use crate::ir::{Graph, Model, Name, NodeId, Op, ScopeId, Value, ValueId};
+use crate::rewrite::Ledger;
+use crate::rules::table::{DEAD_CODE, DEAD_INDICES};
+
+/// Patches clear up after themselves, so this finds what was dead in the input, and outputs that fell out of use.
+pub fn remove_dead_code(graph: &mut Graph, ledger: &mut Ledger) {
+    for scope in open_scopes(graph).into_iter().rev() {
+        let nodes: Vec<NodeId> = graph
+            .scope(scope)
+            .nodes()
+            .filter(|node| node.outputs().any(|output| !output.is_used()))
+            .map(|node| node.id)
+            .collect();
+        for id in nodes.into_iter().rev() {
+            let node = graph.node(id);
+            if !node.is_unused() {
+                drop_optional_outputs(graph, id, ledger);
+                drop_returned_outputs(graph, id, ledger);
+            } else if ledger.admit(&DEAD_CODE, || node.describe()) {
+                graph.remove_node(id);
+            }
+        }
+        let unused = graph.scope(scope).initializers().filter(|value| !value.is_used() && !value.is_input());
+        let unused: Vec<ValueId> = unused
+            .filter(|value| ledger.admit(&DEAD_CODE, || format!("the constant {:?}", value.name())))
+            .map(|value| value.id)
+            .collect();
+        graph.remove_unused(unused);
+    }
+}
+
+/// Not for Split or BatchNormalization, where the number of outputs selects what the node does.
+fn drop_optional_outputs(graph: &mut Graph, id: NodeId, ledger: &mut Ledger) {
+    use Op::*;
+    let outputs = graph.node(id).output_slots().len();
+    for slot in (0..outputs).rev() {
+        let node = graph.node(id);
+        let is_optional = match node.op() {
+            GRU | LSTM | RNN => true,
+            Dropout
+            | LayerNormalization
+            | MaxPool
+            | SimplifiedLayerNormalization
+            | SkipLayerNormalization
+            | SkipSimplifiedLayerNormalization => slot > 0,
+            SoftmaxCrossEntropyLoss | Unique => slot > 0 && slot + 1 == node.output_slots().len(),
+            _ => false,
+        };
+        // Without its indices onnxruntime takes another kernel, which settles ties of 0.0 and -0.0 otherwise.
+        let rule = if node.op() == MaxPool { &DEAD_INDICES } else { &DEAD_CODE };
+        if is_optional
+            && node.is_open()
+            && node.optional_output(slot).is_some_and(|output| !output.is_used())
+            && ledger.admit(rule, || node.describe())
+        {
+            graph.omit_output(id, slot);
+        }
+    }
+}
+
+/// The outputs of an If and those that a Loop stacks, with what its subgraphs return for them.
+fn drop_returned_outputs(graph: &mut Graph, id: NodeId, ledger: &mut Ledger) {
+    let node = graph.node(id);
+    // A Loop's body returns its condition first, then the carried values.
+    let (first, leading) = match node.op() {
+        Op::If => (0, 0),
+        Op::Loop => (node.input_slots().len().saturating_sub(2), 1),
+        _ => return,
+    };
+    let is_dead = |(slot, output): (usize, Option<Value>)| slot >= first && !output.is_some_and(Value::is_used);
+    let dead: Vec<bool> = repeat_n(false, leading).chain(node.output_slots().enumerate().map(is_dead)).collect();
+    let fits = node.subgraphs().all(|body| body.outputs().count() == dead.len());
+    if !(fits && node.is_open() && dead.contains(&true) && ledger.admit(&DEAD_CODE, || node.describe())) {
+        return;
+    }
+    let mut freed = Vec::new();
+    for body in node.subgraphs().map(|body| body.id).collect::<Vec<_>>() {
+        for (slot, (value, declaration)) in graph.take_outputs(body).into_iter().enumerate() {
+            if dead.get(slot) == Some(&true) { freed.push(value) } else { graph.add_output(body, value, declaration) }
+        }
+    }
+    graph.remove_unused_outputs(id, first);
+    graph.remove_unused(freed);
+}
+
+/// Removes the functions that nothing calls, and the opset imports that nothing needs.
+pub fn remove_dead_definitions(model: &mut Model, ledger: &mut Ledger) {
+    let mut uncalled: FxHashMap<_, ScopeId> =
+        model.functions.iter().map(|function| (function.id.clone(), function.body)).collect();
+    let (mut domains, mut pending) = (FxHashSet::from_iter([Name::default()]), vec![ScopeId::MAIN]);
+    while let Some(root) = pending.pop() {
+        for node in model.graph.scope(root).all_nodes() {
+            if !node.domain().is_empty() && !domains.contains::<[u8]>(node.domain()) {
+                domains.insert(node.domain().into());
+            }
+            if !uncalled.is_empty() {
+                pending.extend(uncalled.remove(&node.callee()));
+            }
+        }
+    }
+    model.functions.retain(|function| {
+        let is_dead = uncalled.contains_key(&function.id)
+            && ledger.admit(&DEAD_CODE, || format!("the function {:?}", function.id.name));
+        if is_dead {
+            function.scopes().for_each(|scope| model.graph.remove_scope(scope));
+        } else {
+            domains.insert(function.id.domain.clone());
+        }
+        !is_dead
+    });
+    // A model must import something.
+    if model.opset_imports.iter().all(|import| !domains.contains(&import.domain)) {
+        return;
+    }
+    model.opset_imports.retain(|import| {
+        domains.contains(&import.domain) || !ledger.admit(&DEAD_CODE, || format!("the import of {:?}", import.domain))
+    });
+}

@@ -1,0 +1,160 @@
+//! Constant folding, in topological order.
+//!
+//! What is cheap and shrinks the model is folded during the sweep: integers that inference already knows, new dims
+//! for a weight, and what [`native`] can compute. The rest is planned as a whole once the sweeps have settled, and
+//! goes to the host's runtime in batches. Either way the decision comes first, from inferred sizes.
+
+mod bands;
+mod evaluate;
+mod native;
+mod plan;
+mod size;
+
+use bands::Bands;
+use rustc_hash::FxHashMap;
+pub use size::{Budget, footprint};
+
+use crate::ir::{Class, DType, Graph, Known, Node, NodeId, Op, OpsetImport, Reason, Tensor, Value, ensure, fixed_dims};
+use crate::rewrite::{Expr, Ledger, Patch, traps_at_load};
+use crate::rules::table::{FOLD, FOLD_HALF};
+use crate::{Host, Result};
+
+/// A result this small takes no more room than a node does.
+const FREE_BYTES: u64 = 64;
+/// A node whose operands and results take more is evaluated only if it [`streams`], and adds nothing.
+const MAX_WORKING_BYTES: u64 = 1 << 30;
+
+/// Why nodes that depend only on constants are still there.
+#[derive(Default)]
+pub struct Obstacles {
+    /// These are not tried again.
+    pub failures: FxHashMap<NodeId, String>,
+    /// The bytes that folding would have added, as of the last plan.
+    pub growth: FxHashMap<NodeId, u64>,
+}
+
+/// Whether a node may be computed ahead, given constant inputs.
+pub fn ensure_foldable(node: Node, ledger: &Ledger) -> Known<()> {
+    ensure(node.is_open() && !matches!(node.op(), Op::Constant | Op::Identity), Reason::NO_MATCH.0)?;
+    ensure(!node.may_be_random(), "it is random")?;
+    ensure(!node.op().is_control_flow(), "control flow is not run ahead")?;
+    let divides_u64 = matches!(node.op(), Op::Div | Op::Mod) && node.output().dtype() == Ok(DType::U64);
+    ensure(!divides_u64, "integers are divided ahead only as far as int64 holds them")?;
+    ensure(!dequantizes(node), "quantized weights stay quantized")?;
+    ensure(!rounds(node) || ledger.allows(&FOLD_HALF), "folding half-precision arithmetic rounds")?;
+    let size = |value| size::of_value(value).ok_or(Reason("the size of its result is not known beforehand"));
+    let add = |bytes: u64, value| Known::Ok(bytes.saturating_add(size(value)?));
+    let (read, written) = (node.inputs().try_fold(0, add)?, node.outputs().try_fold(0, add)?);
+    let is_manageable = read.saturating_add(written) <= MAX_WORKING_BYTES || (written <= read && streams(node));
+    ensure(is_manageable, "folding it would take more than 1 GiB of memory")?;
+    for input in node.inputs().filter(|input| input.constant().is_ok()) {
+        if node.op().class() != Class::View {
+            input.editable()?;
+        }
+        let is_copy = is_metadata(node) || matches!(node.op(), Op::Cast);
+        ensure(
+            !is_copy || input.use_count() == 1 || input.constant()?.is_small(),
+            "its weight is tied to another node, and stays tied",
+        )?;
+    }
+    Ok(())
+}
+
+/// Whether folding only relabels a weight, and reads none of it.
+fn is_metadata(node: Node) -> bool {
+    node.op().class() == Class::View || node.op() == Op::Transpose
+}
+
+/// Whether the node reads stored weights piece by piece, whatever their size.
+fn streams(node: Node) -> bool {
+    let is_spliced = matches!(node.op(), Op::Concat | Op::Gather | Op::Slice | Op::Split)
+        && node.output().dtype().is_ok_and(|dtype| dtype.width().is_some());
+    is_metadata(node)
+        || (node.inputs().all(|input| input.constant().is_ok()) && (is_spliced || Bands::of(node).is_some()))
+}
+
+fn dequantizes(node: Node) -> bool {
+    let bits =
+        |value: Value| value.dtype().ok().filter(|&dtype| dtype != DType::BOOL).and_then(DType::bits).unwrap_or(64);
+    match node.op() {
+        Op::Cast | Op::CastLike => {
+            bits(node.input(0)) <= 8 && bits(node.output()) > 8 && size::of_value(node.input(0)) > Some(FREE_BYTES)
+        }
+        op => matches!(
+            op,
+            Op::DequantizeLinear | Op::DequantizePacked | Op::GatherBlockQuantized | Op::OrtDequantizeLinear
+        ),
+    }
+}
+
+/// onnxruntime does half-precision arithmetic in float32, and does not round between neighbouring nodes.
+fn rounds(node: Node) -> bool {
+    let only_moves =
+        matches!(node.op().class(), Class::Move | Class::View) || matches!(node.op(), Op::Cast | Op::CastLike);
+    !only_moves && node.inputs().chain(node.outputs()).any(|value| value.dtype().is_ok_and(DType::is_half))
+}
+
+/// The fold of one node, if it needs no runtime and does not grow the model.
+pub fn at_once(node: Node, ledger: &Ledger) -> Option<Patch> {
+    let is_known =
+        |output: Value| output.contents().is_ok_and(|contents| contents.iter().all(|dim| dim.fixed().is_some()));
+    let results: Vec<Tensor> =
+        if node.outputs().all(is_known) && !matches!(node.op(), Op::Constant | Op::Identity) && !node.may_be_random() {
+            ensure(size::growth(node)? <= FREE_BYTES as i64, Reason::NO_MATCH.0).ok()?;
+            node.outputs().map(known_tensor).collect::<Option<_>>()?
+        } else {
+            let operands: Vec<Tensor> =
+                node.inputs().map(|input| input.constant().ok().cloned()).collect::<Option<_>>()?;
+            ensure_foldable(node, ledger)
+                .ok()
+                .filter(|()| !rounds(node) && size::growth(node) <= Some(FREE_BYTES as i64))?;
+            native::evaluate(node, &operands).ok()?
+        };
+    let mut results = results.into_iter();
+    Some(Patch::Forward(node.output_slots().map(|slot| Expr::from(slot.and_then(|_| results.next()))).collect()))
+}
+
+fn known_tensor(value: Value) -> Option<Tensor> {
+    Some(Tensor::from_integers(value.dtype().ok()?, &value.fixed_shape().ok()?, &fixed_dims(value.contents().ok()?)?))
+}
+
+/// Folds what the sweeps have left. Says whether another plan might find more.
+pub fn planned(
+    graph: &mut Graph,
+    imports: &[OpsetImport],
+    budget: Budget,
+    obstacles: &mut Obstacles,
+    ledger: &mut Ledger,
+    host: &dyn Host,
+) -> Result<bool> {
+    if !ledger.allows(&FOLD) || ledger.is_spent() {
+        return Ok(false);
+    }
+    let (groups, known_failures) = (plan::plan(graph, budget, obstacles, ledger), obstacles.failures.len());
+    let nodes = groups.iter().flat_map(|group| &group.nodes).map(|&id| graph.node(id));
+    let mut results = evaluate::evaluate(nodes, imports, &mut obstacles.failures, host)?;
+    for group in &groups {
+        for (&id, tensor) in group.results.iter().filter_map(|id| Some((id, results.get(id)?))) {
+            if traps_at_load(graph.value(id), tensor) {
+                obstacles.failures.extend(
+                    graph.value(id).any_producer().map(|node| (node.id, "it is a divisor that holds 0".into())),
+                );
+            }
+        }
+        if group.nodes.iter().any(|node| obstacles.failures.contains_key(node)) {
+            continue;
+        }
+        let rule = if group.nodes.iter().any(|&node| rounds(graph.node(node))) { &FOLD_HALF } else { &FOLD };
+        for &id in &group.results {
+            let value = graph.value(id);
+            if let (Some(node), Some(tensor)) = (value.any_producer(), results.remove(&id))
+                && ledger.admit(rule, || node.describe())
+            {
+                let constant = graph.add_constant(value.scope().id, value.name().clone(), tensor);
+                graph.replace_value(id, constant);
+                graph.remove_unused(vec![id]);
+            }
+        }
+    }
+    Ok(obstacles.failures.len() > known_failures)
+}

@@ -1,0 +1,216 @@
+//! How each operator computes the same thing on permuted operands.
+
+use crate::ir::{
+    Class, DType, Known, Node, Op, Param, Permutation, Reason, Tensor, Value, ensure, matches, normalize_axes,
+};
+use crate::rewrite::{Draft, Expr};
+use crate::rules::transpose_of;
+
+/// How the axes of a node's results relate to those of its operands.
+enum Axes {
+    Same,
+    Dropped(Vec<usize>),
+    Added(Vec<usize>),
+}
+
+/// A node that may be able to take a permutation.
+pub struct Handler<'g> {
+    node: Node<'g>,
+    /// Of the operands that are permuted.
+    rank: usize,
+    axes: Axes,
+}
+
+impl<'g> Handler<'g> {
+    pub fn of(node: Node<'g>) -> Known<Self> {
+        use Op::*;
+        matches(node.is_open())?;
+        let axes = match node.op() {
+            op if matches!(op.class(), Class::Unary | Class::Broadcast) => Axes::Same,
+            op if op.class() == Class::Reduce || matches!(op, ArgMax | ArgMin) => {
+                if node.keeps_dims() {
+                    Axes::Same
+                } else {
+                    Axes::Dropped(node.reduced_axes()?)
+                }
+            }
+            Squeeze => Axes::Dropped(node.squeezed_axes()?),
+            Unsqueeze => Axes::Added(node.unsqueezed_axes()?),
+            Gather if node.input(1).rank()? == 0 => Axes::Dropped(vec![node.axis_or(0)?]),
+            Shape => Axes::Dropped((0..node.input(0).rank()?).collect()),
+            Concat | DequantizeLinear | Hardmax | LogSoftmax | Pad | QuantizeLinear | Resize | Slice | Softmax
+            | Split | Tile | Upsample => Axes::Same,
+            _ => return Err(Reason::NO_MATCH),
+        };
+        let rank = if matches!(axes, Axes::Same) { node.output() } else { node.input(0) }.rank()?;
+        Ok(Self { node, rank, axes })
+    }
+
+    /// Whether a float result may change: by the order of a sum, by how a tie of 0.0 and -0.0 is broken, or because
+    /// runtimes cube by multiplying in some layouts only.
+    pub fn rounds(&self) -> bool {
+        use Op::*;
+        let op = self.node.op();
+        let is_sensitive = op.class() == Class::Reduce || matches!(op, LogSoftmax | Max | Min | Pow | Softmax);
+        is_sensitive && !self.node.output().dtype().is_ok_and(|dtype| dtype.integer_range().is_some())
+    }
+
+    fn data_slots(&self) -> std::ops::Range<usize> {
+        let takes_all = self.node.op().class() == Class::Broadcast || self.node.op() == Op::Concat;
+        0..if takes_all { self.node.input_slots().len() } else { 1 }
+    }
+
+    /// Whether the node reads this input in the new layout. Constants and operands of lower rank are adapted instead.
+    pub fn permutes(&self, slot: usize) -> bool {
+        let is_whole = |input: Value| {
+            input.rank() == Ok(self.rank) && input.constant().is_err() && !(input.is_single() && self.broadcasts())
+        };
+        self.data_slots().contains(&slot) && is_whole(self.node.input(slot))
+    }
+
+    fn broadcasts(&self) -> bool {
+        self.node.op().class() == Class::Broadcast
+    }
+
+    pub fn permuted_inputs(&self) -> impl Iterator<Item = Value<'g>> {
+        self.data_slots().filter(|&slot| self.permutes(slot)).map(|slot| self.node.input(slot))
+    }
+
+    pub fn output_perm(&self, input: &Permutation) -> Permutation {
+        match &self.axes {
+            Axes::Same => input.clone(),
+            Axes::Dropped(axes) => input.without(axes),
+            Axes::Added(axes) => input.with(axes),
+        }
+    }
+
+    /// A permutation of the operands that leads to `output`, if there is one.
+    pub fn input_perm(&self, output: &Permutation) -> Option<Permutation> {
+        match &self.axes {
+            _ if self.node.op() == Op::Shape => None,
+            Axes::Same => Some(output.clone()),
+            Axes::Dropped(axes) => Some(output.with(axes)),
+            Axes::Added(axes) => Some(output.without(axes)),
+        }
+    }
+
+    /// The node for operands permuted by `input` and results permuted by `output`. It still names the old operands.
+    pub fn rewritten(&self, input: &Permutation, output: &Permutation) -> Known<Draft> {
+        use Op::*;
+        let (node, place) = (self.node, input.inverse());
+        let mut draft = node.draft();
+        for slot in self.data_slots().filter(|&slot| !self.permutes(slot)) {
+            draft = draft.input(slot, self.adapted(node.input(slot), input)?);
+        }
+        let moved = |axes: Vec<usize>| axes.into_iter().map(|axis| place[axis]).collect::<Vec<_>>();
+        let with_axis =
+            |draft: Draft, default| Known::Ok(draft.attribute("axis", place[node.axis_or(default)?] as i64));
+        match node.op() {
+            op if op.class() == Class::Reduce => {
+                node.reduced_axes().map(|axes| if axes.is_empty() { draft } else { draft.axes(moved(axes)) })
+            }
+            Squeeze => Ok(draft.axes(moved(node.squeezed_axes()?))),
+            Unsqueeze => Ok(draft.axes(node.unsqueezed_axes()?.into_iter().map(|axis| output.inverse()[axis]))),
+            ArgMax | ArgMin | Concat | Gather | Split => with_axis(draft, 0),
+            Hardmax | LogSoftmax | Softmax if node.opset() >= 13 => with_axis(draft, -1),
+            // Before opset 13 they cover all axes from `axis` on.
+            Hardmax | LogSoftmax | Softmax => {
+                matches(node.axis_or(1)? + 1 == self.rank && place[self.rank - 1] + 1 == self.rank).map(|()| draft)
+            }
+            DequantizeLinear | QuantizeLinear => match node.input(1).rank()? {
+                _ if node.flag("block_size") => Err(Reason::NO_MATCH),
+                _ if node.input(1).is_single() => Ok(draft),
+                rank => matches(rank == 1 && node.opset() >= 13).and_then(|()| with_axis(draft, 1)),
+            },
+            Slice => {
+                let axes: Vec<i64> = node.slicings()?.iter().map(|slicing| place[slicing.axis] as i64).collect();
+                matches(
+                    node.optional_input(1).is_none_or(|starts| matches!(starts.dtype(), Ok(DType::I32 | DType::I64))),
+                )?;
+                Ok(match Param::Axes.slot(Slice, node.opset()) {
+                    // All of a Slice's indices have one type.
+                    Some(slot) => {
+                        draft.input(slot, Tensor::from_integers(node.input(1).dtype()?, &[axes.len() as i64], &axes))
+                    }
+                    None => draft.param(Param::Axes, axes),
+                })
+            }
+            Pad => self.pad(draft, input),
+            Tile => Ok(draft.input(1, self.reordered(node.input(1), input)?)),
+            Resize | Upsample => self.resize(draft, input),
+            Shape => {
+                let axes = moved(crate::infer::shape_axes(node)?.collect())
+                    .into_iter()
+                    .map(|axis| axis as i64)
+                    .collect::<Vec<_>>();
+                let whole = draft.without_attribute("start").without_attribute("end");
+                Ok(node.make(Gather, [whole]).input(1, Tensor::list(&axes)))
+            }
+            _ => Ok(draft),
+        }
+    }
+
+    /// An operand that is not part of the region, padded to rank and permuted.
+    fn adapted(&self, operand: Value, perm: &Permutation) -> Known<Expr> {
+        let shape = operand.shape()?;
+        ensure(shape.len() == self.rank || (self.broadcasts() && shape.len() < self.rank), Reason::NO_MATCH.0)?;
+        if operand.is_single() {
+            return Ok(operand.into());
+        }
+        matches(!operand.is_narrow())?;
+        let missing: Vec<usize> = (0..self.rank - shape.len()).collect();
+        if let Ok(own) = operand.fixed_shape() {
+            let padded = [vec![1; missing.len()], own.clone()].concat();
+            if let Ok(constant) = operand.replaceable() {
+                return Ok(constant.reshaped(&padded).transposed(perm, &operand.graph.scratch)?.into());
+            }
+            let target = perm.apply(&padded);
+            if perm.iter().filter(|&&axis| padded[axis] != 1).is_sorted() && !own.contains(&0) {
+                let reshape = self.node.make(Op::Reshape, [operand]).input(1, Tensor::list(&target));
+                return Ok(if target == padded { operand.into() } else { reshape.into() });
+            }
+        }
+        let own = transpose_of(self.node, operand, &perm.without(&missing));
+        if perm[..missing.len()].iter().all(|axis| missing.contains(axis)) {
+            return Ok(own);
+        }
+        Ok(self
+            .node
+            .make(Op::Unsqueeze, [own])
+            .axes((0..self.rank).filter(|&axis| missing.contains(&perm[axis])))
+            .into())
+    }
+
+    /// A constant with one entry for each axis.
+    fn reordered(&self, list: Value, perm: &Permutation) -> Known<Tensor> {
+        let numbers = list.constant()?.numbers()?;
+        matches(numbers.len() == self.rank)?;
+        Ok(Tensor::from_numbers(list.dtype()?, &[self.rank as i64], perm.apply(&numbers)))
+    }
+
+    fn pad(&self, draft: Draft, perm: &Permutation) -> Known<Draft> {
+        if let Some(axes) = self.node.param(Param::Axes)? {
+            return Ok(draft.axes(normalize_axes(&axes, self.rank)?.into_iter().map(|axis| perm.inverse()[axis])));
+        }
+        let pads = self.node.param(Param::Pads)?.filter(|pads| pads.len() == 2 * self.rank).ok_or(Reason::NO_MATCH)?;
+        Ok(draft.param(Param::Pads, [perm.apply(&pads[..self.rank]), perm.apply(&pads[self.rank..])].concat()))
+    }
+
+    /// Runtimes interpolate along certain axes only, but take the nearest element along any.
+    fn resize(&self, mut draft: Draft, perm: &Permutation) -> Known<Draft> {
+        let node = self.node;
+        let is_cropped = node.text_or("coordinate_transformation_mode", "") == "tf_crop_and_resize";
+        matches(node.text_or("mode", "nearest") == "nearest" && !is_cropped && node.attribute("scales").is_none())?;
+        if let Some(axes) = node.ints("axes") {
+            let axes = normalize_axes(axes, self.rank)?.into_iter().map(|axis| perm.inverse()[axis] as i64);
+            return Ok(draft.attribute("axes", axes.collect::<Vec<_>>()));
+        }
+        let first = if node.op() == Op::Resize && node.opset() >= 11 { 2 } else { 1 };
+        for (slot, list) in node.input_slots().enumerate().skip(first) {
+            if let Some(list) = list.filter(|list| list.constant().map(Tensor::count) != Ok(0)) {
+                draft = draft.input(slot, self.reordered(list, perm)?);
+            }
+        }
+        Ok(draft)
+    }
+}

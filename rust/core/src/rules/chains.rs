@@ -1,0 +1,122 @@
+//! Two operators in a row that are one.
+
+use crate::ir::{Class, Known, Node, Op, Param, Reason, Value, ensure, matches};
+use crate::rewrite::Rewrite;
+
+/// Merging stops here, or a chain of Concats would be copied once for each of its links.
+const MAX_OPERANDS: usize = 256;
+
+#[derive(Clone, Copy)]
+struct Cut {
+    axis: usize,
+    start: i64,
+    end: i64,
+    step: i64,
+}
+
+fn fixed_cuts(slice: Node) -> Known<Vec<Cut>> {
+    let cut = |slicing: &crate::ir::Slicing| {
+        Some(Cut { axis: slicing.axis, start: slicing.start.fixed()?, end: slicing.end.fixed()?, step: slicing.step })
+    };
+    slice.slicings()?.iter().map(cut).collect::<Option<_>>().ok_or(Reason("its bounds are computed"))
+}
+
+pub fn merge_slices(outer: Node) -> Rewrite {
+    let inner = outer.input(0).only_from(Op::Slice)?;
+    let (mut cuts, source) = (fixed_cuts(inner)?, inner.input(0));
+    for second in fixed_cuts(outer)? {
+        match cuts.iter_mut().find(|first| first.axis == second.axis) {
+            Some(first) => {
+                *first = compose(
+                    *first,
+                    second,
+                    source.shape()?[second.axis].fixed(),
+                    inner.output().shape()?[second.axis].fixed(),
+                )?
+            }
+            None => cuts.push(second),
+        }
+    }
+    let column = |field: fn(&Cut) -> i64| cuts.iter().map(field).collect();
+    let merged = outer
+        .draft()
+        .inputs([source])
+        .param(Param::Starts, column(|cut| cut.start))
+        .param(Param::Ends, column(|cut| cut.end));
+    let merged = merged.axes(cuts.iter().map(|cut| cut.axis));
+    Ok(if cuts.iter().all(|cut| cut.step == 1) { merged } else { merged.param(Param::Steps, column(|cut| cut.step)) }
+        .into())
+}
+
+/// One cut for two on the same axis, given that axis's size before each if it is fixed.
+fn compose(first: Cut, second: Cut, before: Option<i64>, between: Option<i64>) -> Known<Cut> {
+    ensure(first.step > 0 && second.step > 0, "both cut one axis, and one runs backwards")?;
+    let from_front = |index: i64, size: Option<i64>| match index {
+        0.. => Ok(index),
+        _ => size
+            .map(|size| (index + size).max(0))
+            .ok_or(Reason("both cut one dynamic axis, and one counts from its end")),
+    };
+    let start = from_front(first.start, before)?;
+    let in_source = |index| Known::Ok(start.saturating_add(from_front(index, between)?.saturating_mul(first.step)));
+    let step = first.step.checked_mul(second.step).ok_or(Reason("the steps overflow"))?;
+    Ok(Cut {
+        start: in_source(second.start)?,
+        end: in_source(second.end)?.min(from_front(first.end, before)?),
+        step,
+        ..first
+    })
+}
+
+pub fn merge_concats(outer: Node) -> Rewrite {
+    let (axis, mut operands, mut room) =
+        (outer.axis_or(0)?, Vec::new(), MAX_OPERANDS.saturating_sub(outer.input_slots().len()));
+    let inner_of = |operand: Value| {
+        operand.only_from(Op::Concat).ok().filter(|inner| inner.axis_or(0) == Ok(axis)).map(|inner| inner.id)
+    };
+    matches(outer.inputs().any(|operand| inner_of(operand).is_some()))?;
+    for operand in outer.inputs() {
+        match inner_of(operand).map(|inner| outer.graph.node(inner)).filter(|inner| inner.input_slots().len() <= room) {
+            Some(inner) => {
+                room -= inner.input_slots().len();
+                operands.extend(inner.inputs());
+            }
+            None => operands.push(operand),
+        }
+    }
+    matches(!operands.iter().copied().eq(outer.inputs()))?;
+    Ok(outer.draft().inputs(operands).into())
+}
+
+pub fn concat_of_split(concat: Node) -> Rewrite {
+    let axis = concat.axis_or(0)?;
+    let whole_split_at = |(first, operand): (usize, Value)| {
+        let split = operand.produced_by(Op::Split).ok().filter(|split| split.axis_or(0) == Ok(axis))?;
+        let is_whole =
+            split.outputs().enumerate().all(|(index, part)| concat.optional_input(first + index) == Some(part));
+        is_whole.then_some((first, split.id))
+    };
+    let (first, split) = concat.inputs().enumerate().find_map(whole_split_at).ok_or(Reason::NO_MATCH)?;
+    let (split, mut operands) = (concat.graph.node(split), concat.inputs().collect::<Vec<_>>());
+    operands.splice(first..first + split.output_slots().len(), [split.input(0)]);
+    Ok(concat.draft().inputs(operands).into())
+}
+
+pub fn reduce_then_unsqueeze(unsqueeze: Node) -> Rewrite {
+    let reduce = unsqueeze.input(0).producer()?;
+    matches(
+        (reduce.op().class() == Class::Reduce || matches!(reduce.op(), Op::ArgMax | Op::ArgMin))
+            && !reduce.keeps_dims(),
+    )?;
+    unsqueeze.input(0).ensure_private()?;
+    let (reduced, added) = (reduce.reduced_axes()?, unsqueeze.unsqueezed_axes()?);
+    ensure(
+        reduced.len() == added.len() && reduced.iter().all(|axis| added.contains(axis)),
+        "it adds other axes than were reduced",
+    )?;
+    Ok(reduce.draft().attribute("keepdims", 1).into())
+}
+
+pub fn log_softmax(log: Node) -> Rewrite {
+    Ok(log.input(0).only_from(Op::Softmax)?.draft().op(Op::LogSoftmax).into())
+}

@@ -1,0 +1,110 @@
+//! Nodes and operands that do nothing.
+
+use crate::ir::{AttributeValue, DType, Known, Node, Op, Reason, Tensor, Value, ensure, matches};
+use crate::rewrite::{Expr, Patch, Rewrite};
+
+/// Quantizers look for weights among the initializers only.
+pub fn constant_node(constant: Node) -> Rewrite {
+    Ok(Patch::forward(constant.constant_value()?))
+}
+
+pub fn identity(node: Node) -> Rewrite {
+    Ok(Patch::forward(node.input(0)))
+}
+
+pub fn dropout(node: Node) -> Rewrite {
+    ensure(!node.may_be_random(), "it may be in training mode")?;
+    let Some(mask) = node.optional_output(1).filter(|mask| mask.is_used()) else { return identity(node) };
+    ensure(node.opset() >= 12, "its mask is read, and is unspecified before opset 12")?;
+    let truth = AttributeValue::Tensor(Tensor::from_integers(DType::BOOL, &[1], &[1]));
+    let all_true = node.make(Op::ConstantOfShape, [Tensor::list(&mask.fixed_shape()?)]).attribute("value", truth);
+    Ok(Patch::Forward(vec![node.input(0).into(), all_true.into()]))
+}
+
+pub fn noop_cast(cast: Node) -> Rewrite {
+    ensure(cast.input(0).dtype()? == cast.output().dtype()?, "it changes the element type")?;
+    identity(cast)
+}
+
+pub fn cast_like(node: Node) -> Rewrite {
+    Ok(node.draft().op(Op::Cast).inputs([node.input(0)]).attribute("to", node.input(1).dtype()?).into())
+}
+
+fn ensure_shape_is_kept(node: Node) -> Known<()> {
+    ensure(node.input(0).shape()? == node.output().shape()?, "it changes the shape, or may at some sizes")
+}
+
+/// For operators that can only change a tensor by changing its shape.
+pub fn noop_reshape(node: Node) -> Rewrite {
+    ensure_shape_is_kept(node)?;
+    identity(node)
+}
+
+pub fn noop_slice(slice: Node) -> Rewrite {
+    ensure_shape_is_kept(slice)?;
+    let shape = slice.input(0).shape()?;
+    ensure(
+        slice.slicings()?.iter().all(|slicing| slicing.step > 0 || shape[slicing.axis] == 1),
+        "it reverses an axis",
+    )?;
+    identity(slice)
+}
+
+/// The shape proves nothing here: a Pad can add at one end what it crops at the other.
+pub fn noop_pad(pad: Node) -> Rewrite {
+    matches(pad.padding()?.iter().all(|(before, after)| *before == 0 && *after == 0))?;
+    identity(pad)
+}
+
+pub fn noop_resize(resize: Node) -> Rewrite {
+    ensure_shape_is_kept(resize)?;
+    let mode = resize.text_or("coordinate_transformation_mode", "");
+    ensure(!mode.starts_with(b"tf_"), "its coordinates are shifted or cropped")?;
+    // A factor of 1.1 can keep the size and still move the samples.
+    let has_sizes = resize.optional_input(3).is_some_and(|sizes| sizes.contents().is_ok_and(|sizes| !sizes.is_empty()));
+    ensure(has_sizes || resize.resize_scales()?.iter().all(|&scale| scale == 1.0), "a factor is not 1")?;
+    identity(resize)
+}
+
+pub fn single_operand(node: Node) -> Rewrite {
+    matches(node.output_slots().len() == 1 && (node.op() == Op::Split || node.input_slots().len() == 1))?;
+    identity(node)
+}
+
+pub fn empty_concat_operand(concat: Node) -> Rewrite {
+    let axis = concat.axis_or(0)?;
+    let is_empty = |operand: &Value| operand.shape().is_ok_and(|shape| shape.get(axis).is_some_and(|dim| *dim == 0));
+    matches(concat.inputs().any(|operand| is_empty(&operand)))?;
+    let kept: Vec<Value> = concat.inputs().filter(|operand| !is_empty(operand)).collect();
+    Ok(if kept.is_empty() { Patch::forward(concat.input(0)) } else { concat.draft().inputs(kept).into() })
+}
+
+pub fn unit_reduction(reduce: Node) -> Rewrite {
+    matches(!matches!(reduce.op(), Op::ReduceMean | Op::ReduceSum) || !reduce.output().dtype()?.is_float())?;
+    unit_sum(reduce)
+}
+
+/// A sum starts from 0.0, and so turns -0.0 into it.
+pub fn unit_sum(reduce: Node) -> Rewrite {
+    let (shape, axes) = (reduce.input(0).shape()?, reduce.reduced_axes()?);
+    matches(axes.iter().all(|&axis| shape[axis] == 1))?;
+    if reduce.keeps_dims() || axes.is_empty() {
+        return identity(reduce);
+    }
+    Ok(reduce.make(Op::Squeeze, [reduce.input(0)]).axes(axes).into())
+}
+
+fn without_zero_input(node: Node, slots: &[usize]) -> Rewrite {
+    let is_zero = |&&slot: &&usize| node.optional_input(slot).is_some_and(|input| input.is_filled_with(0.0));
+    Ok(Patch::rewire(node, *slots.iter().find(is_zero).ok_or(Reason::NO_MATCH)?, Expr::Omitted))
+}
+
+/// Not for recurrent layers, where onnxruntime treats NaN otherwise once the bias is gone.
+pub fn zero_bias(layer: Node) -> Rewrite {
+    matches(layer.op() != Op::Gemm || layer.opset() >= 11)?;
+    without_zero_input(layer, &[2])
+}
+
+pub fn zero_state(layer: Node) -> Rewrite {
+    without_zero_input(layer, &[5, 6])
+}

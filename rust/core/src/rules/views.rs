@@ -1,0 +1,155 @@
+//! Reshape and its relatives, and the targets of Reshape and Expand.
+
+use std::ops::Range;
+
+use super::transposes::{moves_only_unit_axes, transpose_of};
+use crate::dim::Dim;
+use crate::ir::{Class, Known, Node, Op, Permutation, Reason, Tensor, Value, ensure, matches};
+use crate::rewrite::{Patch, Rewrite};
+
+/// A constant target that reshapes `from` into the shape that `node` yields.
+fn constant_target(node: Node, from: &[Dim]) -> Known<Tensor> {
+    let to = node.output().shape()?;
+    let entry = |(axis, dim): (usize, &Dim)| match dim.fixed() {
+        Some(size @ 1..) => size,
+        _ if from.get(axis) == Some(dim) => 0,
+        _ => -1,
+    };
+    let target: Vec<i64> = to.iter().enumerate().map(entry).collect();
+    if let Some(open) = target.iter().position(|&entry| entry == -1) {
+        ensure(!target[open + 1..].contains(&-1), "two of its dims are dynamic and change place")?;
+        // A target with -1 ran, so the other sizes that it gave were not 0.
+        let stated =
+            node.optional_input(1).filter(|_| node.op() == Op::Reshape).and_then(|target| target.contents().ok());
+        let was_open = stated.and_then(|stated| stated.iter().position(|entry| *entry == -1));
+        let is_nonzero = |axis: usize| was_open.is_some_and(|was_open| was_open != axis) || to[axis].is_nonzero();
+        ensure(
+            (0..to.len()).all(|axis| axis == open || is_nonzero(axis)),
+            "-1 would be ambiguous where a dim is 0: --nonempty-dims rules that out",
+        )?;
+    }
+    Ok(Tensor::list(&target))
+}
+
+pub fn reshape_target(reshape: Node) -> Rewrite {
+    matches(reshape.input(1).constant().is_err())?;
+    let target = constant_target(reshape, reshape.input(0).shape().unwrap_or_default())?;
+    Ok(reshape.draft().input(1, target).without_attribute("allowzero").into())
+}
+
+pub fn expand_target(expand: Node) -> Rewrite {
+    matches(expand.input(1).constant().is_err())?;
+    let (from, to) = (expand.input(0).shape()?, expand.output().shape()?);
+    let entry = |(axis, dim): (usize, &Dim)| {
+        let is_kept = (axis + from.len()).checked_sub(to.len()).is_some_and(|own| from[own] == *dim);
+        if is_kept { Some(1) } else { dim.fixed() }
+    };
+    let target: Option<Vec<i64>> = to.iter().enumerate().map(entry).collect();
+    Ok(Patch::rewire(expand, 1, Tensor::list(&target.ok_or(Reason("it expands to a dynamic size"))?)))
+}
+
+fn is_view(node: Node) -> bool {
+    // Converters such as pnnx recognise a recurrent layer by the Transpose that follows it.
+    let ends_layer = || node.input(0).any_producer().is_some_and(|layer| layer.op().is_recurrent());
+    node.op().class() == Class::View || (node.op() == Op::Transpose && moves_only_unit_axes(node) && !ends_layer())
+}
+
+pub fn merge_views(outer: Node) -> Rewrite {
+    let inner = outer.input(0).producer()?;
+    matches(is_view(outer) && is_view(inner))?;
+    let source = inner.input(0);
+    let (from, to) = (source.shape().unwrap_or_default(), outer.output().shape()?);
+    if source.shape() == Ok(to) {
+        return Ok(Patch::forward(source));
+    }
+    outer.input(0).ensure_private()?;
+    ensure(!is_attention_mask(inner, outer), "onnxruntime finds attention layers by these two Unsqueezes of the mask")?;
+    if let (Ok(_), Some(axes)) = (source.shape(), unit_axes_beyond(to, from)) {
+        return Ok(outer.make(Op::Unsqueeze, [source]).axes(axes).into());
+    }
+    if let Some(axes) = unit_axes_beyond(from, to) {
+        return Ok(outer.make(Op::Squeeze, [source]).axes(axes).into());
+    }
+    match constant_target(outer, from) {
+        Ok(target) => Ok(outer.make(Op::Reshape, [source]).input(1, target).into()),
+        Err(_) if outer.op() == Op::Reshape => skip_with_same_target(outer, source),
+        Err(reason) => Err(reason),
+    }
+}
+
+/// `mask[:, None, None, :]`. Merging it would save one node, and cost every layer its fused attention.
+fn is_attention_mask(inner: Node, outer: Node) -> bool {
+    let mask = inner.input(0);
+    let adds = |node: Node, axis| node.op() == Op::Unsqueeze && node.unsqueezed_axes() == Ok(vec![axis]);
+    let is_mask = mask.is_input() && mask.rank() == Ok(2) && mask.dtype().is_ok_and(|dtype| !dtype.is_float());
+    is_mask && adds(inner, 1) && adds(outer, 2)
+}
+
+/// The axes of size 1 without which `long` is `short`.
+fn unit_axes_beyond(long: &[Dim], short: &[Dim]) -> Option<Vec<usize>> {
+    let mut wanted = short.iter().peekable();
+    let extra: Vec<usize> = (0..long.len()).filter(|&axis| wanted.next_if_eq(&&long[axis]).is_none()).collect();
+    (wanted.peek().is_none() && !extra.is_empty() && extra.iter().all(|&axis| long[axis] == 1)).then_some(extra)
+}
+
+/// A 0 in the target, stored or computed, copies a dim of the input, and that is about to be another tensor.
+fn skip_with_same_target(reshape: Node, source: Value) -> Rewrite {
+    let (target, to) = (reshape.input(1).elements()?, reshape.output().shape()?);
+    let (old, new) = (reshape.input(0).shape().unwrap_or_default(), source.shape().unwrap_or_default());
+    let is_size = |axis: usize| target[axis] == to[axis];
+    let is_safe = |axis: usize| {
+        target[axis].is_nonzero()
+            || new.get(axis).is_some_and(|dim| Some(dim) == old.get(axis) || (is_size(axis) && *dim == to[axis]))
+    };
+    let skipping = reshape.draft().input(0, source);
+    if reshape.flag("allowzero") || (0..target.len()).all(is_safe) {
+        return Ok(skipping.into());
+    }
+    ensure(reshape.opset() >= 14 && (0..target.len()).all(is_size), "a 0 in its target would copy another dim")?;
+    Ok(skipping.attribute("allowzero", 1).into())
+}
+
+/// A Transpose between a Reshape that merges or splits axes and one that undoes it.
+pub fn reshape_transpose_reshape(last: Node) -> Rewrite {
+    let transpose = last.input(0).only_from(Op::Transpose)?;
+    let first = transpose.input(0).producer()?;
+    matches(first.op().class() == Class::View)?;
+    transpose.input(0).ensure_private()?;
+    let (source, perm) = (first.input(0), transpose.permutation()?);
+    let (from, between) = (source.shape()?, first.output().shape()?);
+    let whole: Permutation = if let Some(merged) = runs_of(from, between) {
+        perm.apply(&merged).into_iter().flatten().collect()
+    } else {
+        let split = runs_of(between, from).ok_or(Reason::NO_MATCH)?;
+        let place = perm.inverse();
+        let mut order: Vec<usize> = (0..split.len()).collect();
+        order.sort_by_key(|&axis| split[axis].clone().next().map(|part| place[part]));
+        matches(order.iter().flat_map(|&axis| split[axis].clone()).eq(perm.iter().copied()))?;
+        order.into_iter().collect()
+    };
+    matches(whole.apply(from) == last.output().shape()?)?;
+    Ok(transpose_of(last, source, &whole).into())
+}
+
+/// For each dim of `coarse`, the consecutive axes of `fine` whose product it is.
+fn runs_of(fine: &[Dim], coarse: &[Dim]) -> Option<Vec<Range<usize>>> {
+    let (mut runs, mut start) = (Vec::new(), 0);
+    for (index, dim) in coarse.iter().enumerate() {
+        let mut ends = if index + 1 == coarse.len() { fine.len() } else { start + 1 }..=fine.len();
+        let end = ends.find(|&end| Dim::product(&fine[start..end]) == *dim).or((*dim == 1).then_some(start))?;
+        runs.push(std::mem::replace(&mut start, end)..end);
+    }
+    (start == fine.len()).then_some(runs)
+}
+
+/// A Shape is best read early: the tensor that it leaves may then be fused away.
+pub fn shape_source(shape: Node) -> Rewrite {
+    const MAX_STEPS: usize = 64;
+    let dims = shape.input(0).shape()?;
+    let earlier = |value: &Value| {
+        let producer = value.producer().ok().filter(|producer| producer.scope() == shape.scope())?;
+        producer.inputs().take(3).find(|input| input.shape() == Ok(dims) && input.dtype().is_ok()).map(|input| input.id)
+    };
+    let chain = std::iter::successors(Some(shape.input(0)), |value| earlier(value).map(|id| shape.graph.value(id)));
+    Ok(Patch::rewire(shape, 0, chain.skip(1).take(MAX_STEPS).last().ok_or(Reason::NO_MATCH)?))
+}

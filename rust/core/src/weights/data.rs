@@ -1,0 +1,165 @@
+//! A tensor's bytes: present, stored elsewhere, or computed as they are read.
+
+use std::borrow::Cow;
+use std::ops::Range;
+use std::sync::Arc;
+
+use xxhash_rust::xxh3::Xxh3;
+
+use super::{Permuted, Scaled, Span};
+use crate::{Result, platform};
+
+/// How much of a weight is held at once while it is scanned.
+const SCAN_BYTES: u64 = 4 << 20;
+
+#[derive(Clone)]
+pub enum Data {
+    Memory(Arc<[u8]>),
+    Stored(Span),
+    Permuted(Arc<Permuted>),
+    Scaled(Arc<Scaled>),
+}
+
+impl From<Vec<u8>> for Data {
+    fn from(bytes: Vec<u8>) -> Self {
+        Self::Memory(bytes.into())
+    }
+}
+
+impl Data {
+    pub fn size(&self) -> u64 {
+        match self {
+            Self::Memory(bytes) => bytes.len() as u64,
+            Self::Stored(span) => span.length,
+            Self::Permuted(permuted) => permuted.base().size(),
+            Self::Scaled(scaled) => scaled.base().size(),
+        }
+    }
+
+    /// Fills `buffer` from `offset` on. Both must cover whole elements.
+    pub fn read_at(&self, offset: u64, buffer: &mut [u8]) -> Result<()> {
+        match self {
+            Self::Memory(bytes) => {
+                buffer.copy_from_slice(&bytes[offset as usize..][..buffer.len()]);
+                Ok(())
+            }
+            Self::Stored(span) => span.source.read_at(span.offset + offset, buffer),
+            Self::Permuted(permuted) => permuted.read_at(offset, buffer),
+            Self::Scaled(scaled) => scaled.read_at(offset, buffer),
+        }
+    }
+
+    pub fn read_all(&self) -> Result<Cow<'_, [u8]>> {
+        if let Self::Memory(bytes) = self {
+            return Ok(Cow::Borrowed(bytes));
+        }
+        let mut bytes = vec![0; self.size() as usize];
+        self.read_at(0, &mut bytes)?;
+        Ok(Cow::Owned(bytes))
+    }
+
+    /// Cuts the data into ranges of at most `limit` bytes, a multiple of 16, at the places where reading is cheapest.
+    pub fn pieces(&self, limit: u64) -> impl Iterator<Item = Range<u64>> + use<> {
+        let (size, step) = (self.size(), self.piece_size(limit));
+        (0..size).step_by(step as usize).map(move |start| start..size.min(start + step))
+    }
+
+    fn piece_size(&self, limit: u64) -> u64 {
+        match self {
+            Self::Memory(_) | Self::Stored(_) => limit,
+            Self::Permuted(permuted) => permuted.piece_size(limit),
+            Self::Scaled(scaled) => scaled.base().piece_size(limit),
+        }
+    }
+
+    /// Shows `visit` one piece after another, with its offset, until it returns false. Says whether it never did.
+    pub fn all(&self, mut visit: impl FnMut(u64, &[u8]) -> Result<bool>) -> Result<bool> {
+        if let Self::Memory(bytes) = self {
+            return visit(0, bytes);
+        }
+        let mut buffer = Vec::new();
+        for piece in self.pieces(SCAN_BYTES) {
+            buffer.resize((piece.end - piece.start) as usize, 0);
+            self.read_at(piece.start, &mut buffer)?;
+            if !visit(piece.start, &buffer)? {
+                return Ok(false);
+            }
+        }
+        Ok(true)
+    }
+
+    /// A hash of a few bytes from the start, the middle and the end, which tells most weights apart.
+    pub fn sample_hash(&self) -> Result<u64> {
+        const SAMPLE: u64 = 16;
+        if self.size() <= 16 * SAMPLE {
+            return Ok(xxhash_rust::xxh3::xxh3_64(&self.read_all()?));
+        }
+        let mut sample = [[0; SAMPLE as usize]; 3];
+        let last = self.size() / SAMPLE - 1;
+        for (place, buffer) in [0, last / 2, last].into_iter().zip(&mut sample) {
+            self.read_at(place * SAMPLE, buffer)?;
+        }
+        Ok(xxhash_rust::xxh3::xxh3_64(sample.as_flattened()))
+    }
+
+    pub fn full_hash(&self) -> Result<u64> {
+        let mut hasher = Xxh3::new();
+        self.all(|_, piece| {
+            hasher.update(piece);
+            Ok(true)
+        })?;
+        Ok(hasher.digest())
+    }
+
+    /// Whether the two are known to be equal without reading a file.
+    pub fn is_same(&self, other: &Self) -> bool {
+        match (self, other) {
+            (Self::Memory(a), Self::Memory(b)) => a == b,
+            (Self::Stored(a), Self::Stored(b)) => a.identity() == b.identity(),
+            _ => false,
+        }
+    }
+
+    pub fn equals(&self, other: &Self) -> Result<bool> {
+        if self.is_same(other) || self.size() != other.size() {
+            return Ok(self.size() == other.size());
+        }
+        let mut theirs = Vec::new();
+        self.all(|offset, ours| {
+            theirs.resize(ours.len(), 0);
+            other.read_at(offset, &mut theirs)?;
+            Ok(ours == theirs)
+        })
+    }
+
+    /// The span, if these are the unchanged bytes of one of the model's data files.
+    pub fn in_data_file(&self) -> Option<&Span> {
+        match self {
+            Self::Stored(span) if span.source.location().is_some() => Some(span),
+            _ => None,
+        }
+    }
+
+    /// Whether a short read may touch many places of the source.
+    pub fn is_scattered(&self) -> bool {
+        match self {
+            Self::Memory(_) | Self::Stored(_) => false,
+            Self::Permuted(_) => true,
+            Self::Scaled(scaled) => scaled.base().is_scattered(),
+        }
+    }
+
+    /// Announces that all of the data is about to be read.
+    pub fn prefetch(&self) {
+        match self {
+            Self::Memory(_) => {}
+            Self::Stored(span) => {
+                if let Some(file) = span.source.as_file() {
+                    platform::prefetch(file, span.offset, span.length);
+                }
+            }
+            Self::Permuted(permuted) => permuted.base().prefetch(),
+            Self::Scaled(scaled) => scaled.base().prefetch(),
+        }
+    }
+}
