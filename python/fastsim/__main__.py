@@ -1,0 +1,5 @@
+import sys
+
+from fastsim.cli import main
+
+sys.exit(main())

@@ -1,0 +1,9 @@
+"""Runs the original and a candidate in onnxruntime, on the same inputs, and compares their outputs.
+
+`signature`, `sizes`, `data` and `search` find inputs; `stages` and `session` run; `comparison` judges.
+"""
+
+from fastsim.checking.interface import Settings, Subject
+from fastsim.checking.reference import Reference
+
+__all__ = ["Reference", "Settings", "Subject"]

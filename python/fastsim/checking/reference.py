@@ -1,0 +1,97 @@
+"""The original's outputs, and the verdict on a candidate."""
+
+import math
+from contextlib import closing
+
+from fastsim.checking import walks
+from fastsim.checking.comparison import EXACT, Gap, Tolerance, compare, least_rtol, widest
+from fastsim.checking.given import read_given
+from fastsim.checking.interface import Settings, Subject
+from fastsim.checking.search import Search, Trial
+from fastsim.checking.session import LoadError, RunError, Values
+from fastsim.checking.signature import UnfeedableError
+from fastsim.checking.stages import Runner
+from fastsim.errors import OptionError
+from fastsim.verdict import Check, Difference
+
+_REDRAWS = 12
+"""Enough that a single random bit is unlikely to pass for a constant."""
+
+
+class Reference:
+    """Inputs on which the original runs, and its outputs. Any number of candidates can be compared with it."""
+
+    def __init__(self, original: Subject, settings: Settings) -> None:
+        """Runs the original. Raises OptionError if the settings do not fit it."""
+        for name, value in (("rtol", settings.rtol), ("atol", settings.atol)):
+            if value is not None and not 0 <= value < math.inf:
+                raise OptionError(f"the check's {name} must be a finite number of at least 0, not {value}")
+        self._libraries = settings.custom_libraries
+        with closing(Runner(original, self._libraries)) as runner:
+            self._tolerance = Tolerance(settings.rtol, settings.atol, least_rtol(runner.model))
+            self._trials, self._obstacle = _find_trials(runner, settings)
+
+    def compare(self, candidate: Subject) -> Check:
+        """Runs `candidate` on the same inputs. One that does not load or run has failed."""
+        if self._obstacle:
+            return Check("unchecked", self._obstacle)
+        labels = tuple(trial.label for trial in self._trials)
+        try:
+            with closing(Runner(candidate, self._libraries)) as runner:
+                outcomes = runner.run([trial.feed for trial in self._trials])
+        except LoadError as error:
+            return Check("failed", f"the result does not load: {error}", runs=labels)
+        except OSError as error:
+            return Check("unchecked", _file_trouble(error))
+
+        gaps: dict[str, list[Gap]] = {name: [] for name in self._trials[0].outputs}
+        faults = []
+        for trial, outcome in zip(self._trials, outcomes, strict=True):
+            if isinstance(outcome, RunError):
+                return Check("failed", f"the result does not run ({trial.label}): {outcome}", runs=labels)
+            for name in gaps:
+                gap = self._gap(name, trial, outcome)
+                gaps[name].append(gap)
+                if gap.fault:
+                    faults.append(f"output '{name}' {gap.fault} ({trial.label})")
+        worst = {name: widest(found) for name, found in gaps.items()}
+        differences = tuple(Difference(name, gap.largest, not gap.fault) for name, gap in worst.items())
+        return Check("failed", faults[0], differences, labels) if faults else Check("passed", "", differences, labels)
+
+    def _gap(self, name: str, trial: Trial, outputs: Values) -> Gap:
+        if name not in outputs:
+            return Gap(math.inf, "is missing")
+        return compare(trial.outputs[name], outputs[name], self._tolerance)
+
+
+def _find_trials(runner: Runner, settings: Settings) -> tuple[list[Trial], str]:
+    """The trials, or else why the model cannot be checked."""
+    try:
+        search = Search(runner, read_given(runner.model.graph, settings))
+        trials = search.find(settings.runs)
+        obstacle = _randomness(runner, trials) if trials else search.obstacle
+    except UnfeedableError as error:
+        obstacle = str(error)
+    except LoadError as error:
+        obstacle = f"the original does not load in onnxruntime: {error}"
+    except OSError as error:
+        obstacle = _file_trouble(error)
+    return ([], obstacle) if obstacle else (trials, "")
+
+
+def _randomness(runner: Runner, trials: list[Trial]) -> str:
+    """Says so if the outputs are random. A random operator alone is no proof: its noise may be scaled by 0."""
+    operators = sorted({node.op_type for node in walks.model_nodes(runner.model) if walks.may_be_random(node)})
+    if not operators:
+        return ""
+    again = trials * math.ceil(_REDRAWS / len(trials))
+    # The first trial alone unmasks most random models, at a fraction of the cost.
+    for batch in (again[:1], again[1:]):
+        for trial, outcome in zip(batch, runner.run([trial.feed for trial in batch]), strict=True):
+            if isinstance(outcome, RunError) or compare(trial.outputs, outcome, EXACT).fault:
+                return f"the original is random ({', '.join(operators)})"
+    return ""
+
+
+def _file_trouble(error: OSError) -> str:
+    return f"the weights could not be copied to a temporary folder: {error}"

@@ -1,0 +1,173 @@
+"""Runs a model on many feeds, in memory that does not follow its weights.
+
+A large model is cut into stages. Each is loaded once, runs on every feed and is dropped; only the values
+that later stages read are kept.
+"""
+
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import closing
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from onnx import FunctionProto, ModelProto, NodeProto, TensorProto
+
+from fastsim.checking import walks
+from fastsim.checking.interface import Subject
+from fastsim.checking.scope import Scope, Source
+from fastsim.checking.session import RunError, Session, Values
+
+STAGE_ELEMENTS = 192 * 2**20
+"""How many weight elements a stage may hold. Not bytes: onnxruntime widens narrow types to float32."""
+
+
+@dataclass
+class _Run:
+    """One feed on its way through the stages."""
+
+    values: Values
+    error: RunError | None = None
+
+
+class _Stage(NamedTuple):
+    """Nodes that are loaded together, or a single If that is too large for that."""
+
+    nodes: list[NodeProto]
+    is_choice: bool = False
+
+
+class Runner:
+    """Runs one subject, whole if it is small enough. It must be closed."""
+
+    def __init__(self, subject: Subject, libraries: Sequence[str]) -> None:
+        self.model = ModelProto.FromString(subject.skeleton())
+        self.is_staged = _elements(walks.model_tensors(self.model)) > STAGE_ELEMENTS
+        self._subject = subject
+        self._libraries = libraries
+        self._functions = {(f.domain, f.name, f.overload): f for f in self.model.functions}
+        self._whole: Session | None = None
+
+    def run(self, feeds: Sequence[Values]) -> list[Values | RunError]:
+        """The outputs for each feed, or why there are none. All feeds name the same inputs. Raises LoadError."""
+        runs = [_Run(dict(feed)) for feed in feeds]
+        graph = self.model.graph
+        if self.is_staged:
+            types = {value.name: value.type for value in graph.input if value.name in feeds[0]}
+            self._run_graph(Scope(graph, types), runs)
+        else:
+            self._whole = self._whole or self._load(ModelProto.FromString(self.model.SerializeToString()))
+            _advance(runs, self._whole)
+        return [run.error or {value.name: run.values[value.name] for value in graph.output} for run in runs]
+
+    def close(self) -> None:
+        if self._whole:
+            self._whole.close()
+
+    def _load(self, model: ModelProto) -> Session:
+        return Session(model, self._subject, self._libraries)
+
+    def _run_graph(self, scope: Scope, runs: list[_Run]) -> None:
+        """Leaves the graph's outputs in the values of each run that does not fail."""
+        outputs = [value.name for value in scope.graph.output]
+        stages = list(self._cut(scope))
+        last_read = {name: i for i, stage in enumerate(stages) for node in stage.nodes for name in walks.reads(node)}
+        last_read |= dict.fromkeys(outputs, len(stages))
+        for index, (nodes, is_choice) in enumerate(stages):
+            needed = {name for name, last in last_read.items() if last > index}
+            if is_choice:
+                self._run_choice(nodes[0], scope, runs)
+            else:
+                self._run_nodes(nodes, [name for node in nodes for name in node.output if name in needed], scope, runs)
+            for run in runs:
+                run.values = {name: value for name, value in run.values.items() if name in needed}
+        self._run_nodes([], [name for name in outputs if name in scope.fixed], scope, runs)
+
+    def _cut(self, scope: Scope) -> Iterator[_Stage]:
+        """Cuts before each node that brings in too many weights."""
+        stage: list[NodeProto] = []
+        held: set[int] = set()
+        total = 0
+        for node in scope.nodes:
+            sizes = {id(source): self._size(source) for source in (*scope.sources(walks.reads(node)), node)}
+            added = sum(size for key, size in sizes.items() if key not in held)
+            is_choice = node.op_type == "If" and sum(sizes.values()) > STAGE_ELEMENTS
+            if is_choice or (added and total + added > STAGE_ELEMENTS):
+                yield _Stage(stage)
+                stage, held, total, added = [], set(), 0, sum(sizes.values())
+            if is_choice:
+                yield _Stage([node], is_choice=True)
+            else:
+                stage.append(node)
+                held |= sizes.keys()
+                total += added
+        yield _Stage(stage)
+
+    def _size(self, source: Source) -> int:
+        if not isinstance(source, NodeProto):
+            return math.prod(source.dims)
+        bodies = [[source], *(function.node for function in self._called([source]))]
+        return sum(_elements(walks.held_tensors(node)) for body in bodies for node in walks.nested_nodes(body))
+
+    def _called(self, nodes: Iterable[NodeProto]) -> list[FunctionProto]:
+        """The functions that `nodes` call, directly or not."""
+        found = {}
+        bodies = [nodes]
+        while bodies:
+            for node in walks.nested_nodes(bodies.pop()):
+                key = (node.domain, node.op_type, node.overload)
+                if key in self._functions and key not in found:
+                    found[key] = self._functions[key]
+                    bodies.append(found[key].node)
+        return list(found.values())
+
+    def _run_nodes(self, nodes: list[NodeProto], wanted: list[str], scope: Scope, runs: list[_Run]) -> None:
+        """Adds the `wanted` values to each run."""
+        if not wanted or not _alive(runs):
+            return
+        part = scope.extract(nodes, list(dict.fromkeys(wanted)))
+        model = ModelProto(
+            ir_version=max(self.model.ir_version, 4),  # before 4, initializers had to be inputs too
+            opset_import=self.model.opset_import,
+            functions=self._called(part.node),
+            graph=part,
+        )
+        with closing(self._load(model)) as session:
+            scope.types |= session.output_types()
+            _advance(runs, session)
+
+    def _run_choice(self, choice: NodeProto, scope: Scope, runs: list[_Run]) -> None:
+        """Runs an If by descending into the branch that each run takes."""
+        condition = choice.input[0]
+        if condition in scope.fixed:
+            self._run_nodes([], [condition], scope, runs)
+        captured = [name for name in walks.reads(choice) if name not in scope.fixed]
+        for attribute in choice.attribute:
+            is_then = attribute.name == "then_branch"
+            takers = [run for run in _alive(runs) if run.values[condition].all() == is_then]
+            if not takers:
+                continue
+            branch = Scope(attribute.g, {name: scope.types[name] for name in captured}, scope)
+            inner_runs = [_Run({name: run.values[name] for name in captured}) for run in takers]
+            self._run_graph(branch, inner_runs)
+            names = dict(zip(choice.output, (value.name for value in attribute.g.output), strict=True))
+            for run, inner in zip(takers, inner_runs, strict=True):
+                run.error = inner.error
+                if not inner.error:
+                    run.values |= {outer: inner.values[name] for outer, name in names.items()}
+                    scope.types |= {outer: branch.types[name] for outer, name in names.items()}
+
+
+def _alive(runs: list[_Run]) -> list[_Run]:
+    return [run for run in runs if not run.error]
+
+
+def _advance(runs: list[_Run], session: Session) -> None:
+    for run in _alive(runs):
+        try:
+            run.values |= session.run(run.values)
+        except RunError as error:
+            run.error = RunError(str(error))  # a fresh one: the traceback would keep the feed alive
+
+
+def _elements(tensors: Iterable[TensorProto]) -> int:
+    return sum(math.prod(tensor.dims) for tensor in tensors)

@@ -1,0 +1,77 @@
+"""Walks over the nodes and tensors of a protobuf model, subgraphs included."""
+
+from collections.abc import Iterable, Iterator
+
+from onnx import GraphProto, ModelProto, NodeProto, TensorProto
+
+
+def subgraphs(node: NodeProto) -> Iterator[GraphProto]:
+    for attribute in node.attribute:
+        if attribute.HasField("g"):
+            yield attribute.g
+        yield from attribute.graphs
+
+
+def nested_nodes(nodes: Iterable[NodeProto]) -> Iterator[NodeProto]:
+    for node in nodes:
+        yield node
+        for graph in subgraphs(node):
+            yield from nested_nodes(graph.node)
+
+
+def model_nodes(model: ModelProto) -> Iterator[NodeProto]:
+    yield from nested_nodes(model.graph.node)
+    for function in model.functions:
+        yield from nested_nodes(function.node)
+
+
+def stored_tensors(graph: GraphProto) -> Iterator[TensorProto]:
+    """The initializers of this graph alone."""
+    yield from graph.initializer
+    for sparse in graph.sparse_initializer:
+        yield from (sparse.values, sparse.indices)
+
+
+def held_tensors(node: NodeProto) -> Iterator[TensorProto]:
+    """The tensors in a node's attributes and the initializers of its subgraphs, one level deep."""
+    for attribute in node.attribute:
+        if attribute.HasField("t"):
+            yield attribute.t
+        if attribute.HasField("sparse_tensor"):
+            yield from (attribute.sparse_tensor.values, attribute.sparse_tensor.indices)
+        yield from attribute.tensors
+    for graph in subgraphs(node):
+        yield from stored_tensors(graph)
+
+
+def model_tensors(model: ModelProto) -> Iterator[TensorProto]:
+    yield from stored_tensors(model.graph)
+    for node in model_nodes(model):
+        yield from held_tensors(node)
+
+
+def stored_names(graph: GraphProto) -> set[str]:
+    return {tensor.name for tensor in graph.initializer} | {sparse.values.name for sparse in graph.sparse_initializer}
+
+
+def reads(node: NodeProto) -> list[str]:
+    """A node's inputs, and the outer values that its subgraphs use."""
+    names = [name for name in node.input if name]
+    for graph in subgraphs(node):
+        local = stored_names(graph) | {value.name for value in graph.input}
+        for inner in graph.node:
+            names += (name for name in reads(inner) if name not in local)
+            local.update(inner.output)
+        names += (value.name for value in graph.output if value.name not in local)
+    return list(dict.fromkeys(names))
+
+
+def is_weight(tensor: TensorProto) -> bool:
+    """Whether the skeleton leaves this tensor's bytes out."""
+    return tensor.data_location == TensorProto.EXTERNAL
+
+
+def may_be_random(node: NodeProto) -> bool:
+    if node.op_type == "Dropout":
+        return len(node.input) > 2 and bool(node.input[2])  # it has a training mode
+    return node.op_type.startswith("Random") or node.op_type in {"Bernoulli", "Multinomial", "Sampling"}

@@ -1,0 +1,112 @@
+"""The `fastsim` command."""
+
+from __future__ import annotations
+
+import argparse
+import io
+import os
+import signal
+import sys
+from collections.abc import Sequence
+
+from fastsim import arguments, terminal
+from fastsim.api import rules
+from fastsim.errors import CheckError, FastsimError, OptionError, RejectedError, SaveError
+from fastsim.report import Report, lines
+from fastsim.request import Request
+from fastsim.run import run
+from fastsim.text import printable
+
+DONE, FAILED, USAGE, CHECK_FAILED, INTERRUPTED = 0, 1, 2, 3, 130
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    # Being terminated leaves as little behind as being interrupted.
+    previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        options, request = _parse(argv)
+        return _list_rules() if options.list_rules else _simplify(options, request)
+    except FastsimError as error:
+        terminal.complain("error", str(error))
+        return CHECK_FAILED if isinstance(error, CheckError) else USAGE if isinstance(error, OptionError) else FAILED
+    except KeyboardInterrupt:
+        terminal.complain("error", "interrupted")
+        return INTERRUPTED
+    except BrokenPipeError:
+        # Whoever was reading the report has seen enough. Python would complain again as it flushes on exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return DONE
+    finally:
+        signal.signal(signal.SIGTERM, previous)
+
+
+def _parse(argv: Sequence[str] | None) -> tuple[argparse.Namespace, Request]:
+    parser = arguments.parser()
+    options, left_over = parser.parse_known_intermixed_args(argv)
+    if options.input is None and not options.list_rules:
+        parser.error("IN is missing; it must come before any option that takes several values")
+    if left_over:
+        from fastsim.compat import command
+
+        return command.parse(argv)
+    return options, arguments.to_request(options)
+
+
+def _list_rules() -> int:
+    width = max(len(rule.name) for rule in rules())
+    terminal.show(
+        (f"{rule.name:{width}}  {'rounds' if rule.rounds else 'exact ':6}  {rule.description}", "") for rule in rules()
+    )
+    return DONE
+
+
+def _simplify(options: argparse.Namespace, request: Request) -> int:
+    _ensure_json_harms_nothing(options)
+    observer = terminal.Terminal(-1 if options.quiet else options.verbose)
+    try:
+        report = run(options.input, options.output, request, observer).report
+    except RejectedError as error:
+        _write_json(error.report, options.json)
+        raise
+    finally:
+        observer.close()
+    if options.verbose:
+        observer.stage("Done")
+    _write_json(report, options.json)
+    if not options.quiet:
+        for warning in report.warnings:
+            terminal.complain("warning", printable(warning))
+        if options.json != "-":
+            terminal.show(lines(report, verbosity=options.verbose))
+    return DONE
+
+
+def _ensure_json_harms_nothing(options: argparse.Namespace) -> None:
+    """A slip such as `--json model.onnx` must not cost a model, and a wrong folder must not cost a run."""
+    if options.json in (None, "-"):
+        return
+    path = os.path.realpath(os.path.expanduser(options.json))
+    if path in [os.path.realpath(os.path.expanduser(model)) for model in (options.input, options.output) if model]:
+        raise OptionError(f"--json {options.json} would overwrite the model")
+    if os.path.isdir(path) or not os.path.isdir(os.path.dirname(path)):
+        raise OptionError(f"--json {options.json} must name a file in a folder that exists")
+    if os.path.isfile(path) and not path.endswith(".json") and os.path.getsize(path):
+        raise OptionError(f"--json {options.json} would overwrite a file that is not a report: end its name in .json")
+
+
+def _write_json(report: Report, path: str | None) -> None:
+    if path is None:
+        return
+    import json
+
+    text = json.dumps(report.to_dict(), indent=2)
+    if path == "-":
+        print(text, flush=True)
+        return
+    try:
+        with open(os.path.expanduser(path), "w", encoding="ascii") as file:
+            print(text, file=file)
+    except OSError as error:
+        raise SaveError(f"cannot write the report to {path}: {error.strerror}") from None

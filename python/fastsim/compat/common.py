@@ -1,0 +1,61 @@
+"""What both stand-ins do: refuse what has no translation, and report a failed check by value."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Iterable, Mapping, Sequence
+
+from fastsim import request as read
+from fastsim.errors import CheckError, OptionError
+from fastsim.loading import Source
+from fastsim.request import Path, Request, Shape
+from fastsim.result import Result
+from fastsim.run import run
+
+FOLDING = ("fold-constants", "fold-half-precision")
+SEE_DOCS = "docs/migrating.md lists what it takes"
+
+
+def refuse_others(peer: str, given: Mapping[str, object], harmless: Mapping[str, Sequence[object]]) -> None:
+    """An argument without a translation passes only with a value that asks for what fastsim does anyway."""
+    for name, value in given.items():
+        if name not in harmless:
+            raise OptionError(f"fastsim does not take the argument {name} in place of {peer}: {SEE_DOCS}")
+        if value not in harmless[name]:
+            raise OptionError(f"fastsim has nothing like {peer}'s {name}={value!r}: leave it out; {SEE_DOCS}")
+
+
+def rules_for(peer: str, passes: Iterable[str] | None, table: Mapping[str, Sequence[str]]) -> list[str]:
+    """Our rules that do the work of these passes of theirs."""
+    names = read.words(passes)
+    if unknown := [name for name in names if name not in table]:
+        raise OptionError(
+            f"fastsim cannot skip {peer}'s {', '.join(unknown)}; it knows {', '.join(table)}. "
+            "Its own rules are skipped with --skip, or with fastsim.simplify(skip=...)"
+        )
+    return [rule for name in names for rule in table[name]]
+
+
+def fixed_shapes(pairs: Iterable[tuple[str, Shape]]) -> dict[str, list[int]]:
+    """Shapes to test at, which leave no dim open."""
+    shapes = {}
+    for name, shape in pairs:
+        shapes[name] = [size for size in shape if isinstance(size, int) and size >= 0]
+        if len(shapes[name]) != len(shape):
+            raise OptionError(f"the test shape of {repr(name) if name else 'the input'} needs a size for every dim")
+    return shapes
+
+
+def attempt(model: Source, output: Path | None, request: Request) -> Result | None:
+    """None if a check ran and failed. These callers get no report, so what they must know becomes a warning."""
+    try:
+        result = run(model, output, request)
+    except CheckError as error:
+        warnings.warn(f"fastsim: {error}", stacklevel=3)
+        return None
+    report = result.report
+    for warning in report.warnings:
+        warnings.warn(f"fastsim: {warning}", stacklevel=3)
+    if report.check and report.check.status == "unchecked":
+        warnings.warn(f"fastsim: the result could not be checked: {report.check.reason}", stacklevel=3)
+    return result

@@ -1,0 +1,177 @@
+"""onnxsim's `simplify`, and the meaning of the arguments that its command shares with it."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias
+
+from fastsim import request as read
+from fastsim.api import rules
+from fastsim.compat.common import FOLDING, attempt, fixed_shapes, refuse_others, rules_for
+from fastsim.errors import OptionError
+from fastsim.loading import Source
+from fastsim.request import CheckRequest, Path, Request, Shape
+
+if TYPE_CHECKING:
+    import onnx
+
+# The key None stands for the only input.
+Shapes: TypeAlias = Mapping[str, Shape] | Mapping[str | None, Shape]
+
+NO_THRESHOLD = "1.5GB"
+
+OPTIMIZERS: Mapping[str, Sequence[str]] = {
+    "eliminate_common_subexpression": ["merge-nodes", "share-sizes"],
+    "eliminate_deadend": ["dead-code"],
+    "eliminate_duplicate_initializer": ["merge-constants"],
+    "eliminate_identity": ["identity"],
+    "eliminate_if_with_const_cond": ["constant-if"],
+    "eliminate_nop_cast": ["noop-cast"],
+    "eliminate_nop_dropout": ["dropout"],
+    "eliminate_nop_pad": ["noop-pad"],
+    "eliminate_nop_reshape": ["noop-reshape"],
+    "eliminate_unused_initializer": ["dead-code"],
+    "extract_constant_to_initializer": ["constant-node"],
+    "fuse_add_bias_into_conv": ["fuse-add"],
+    "fuse_bn_into_conv": ["fuse-batch-norm"],
+    "fuse_consecutive_concats": ["merge-concats"],
+    "fuse_consecutive_log_softmax": ["log-softmax"],
+    "fuse_consecutive_slices": ["merge-slices"],
+    "fuse_matmul_add_bias_into_gemm": ["matmul-add"],
+    "fuse_pad_into_conv": ["pad-into-conv"],
+    "fuse_pad_into_pool": ["pad-into-average-pool"],
+    "fuse_qkv": [],  # No rule of ours joins projections.
+    "fuse_transpose_into_gemm": ["transpose-into-gemm"],
+}
+
+HARMLESS: Mapping[str, Sequence[object]] = {
+    "certify": [None, False],
+    "check_gradients": [False],
+    "check_hazards": [False],
+    "custom_rewriter": [None],
+    "extra_optimizers": [None, []],
+    "function_rewrite_rules": [None, []],
+    "import_custom_schemas": [True],
+    "initializers_as_constants": [True],
+    "input_fill": ["random"],
+    "merge_ort_profile": [False],
+    "ort_profile": [None],
+    "profile": [None],
+    "providers": [None, ["CPUExecutionProvider"]],
+    "range_opt": [False],
+    "skip_shape_inference": [False],
+}
+
+
+def simplify(
+    model: Source,
+    check_n: int = 0,
+    perform_optimization: bool = True,
+    skip_fuse_bn: bool = False,
+    overwrite_input_shapes: Shapes | None = None,
+    test_input_shapes: Shapes | None = None,
+    skipped_optimizers: Iterable[str] | None = None,
+    skip_constant_folding: bool = False,
+    skip_shape_inference: bool = False,
+    input_data: Mapping[str, Any] | None = None,
+    dynamic_input_shape: bool = False,
+    custom_lib: Path | None = None,
+    include_subgraph: bool = False,
+    unused_output: Iterable[str] | None = None,
+    tensor_size_threshold: str = NO_THRESHOLD,
+    mutable_initializer: bool = False,
+    *,
+    inline_functions: bool = False,
+    input_shapes: Shapes | None = None,
+    target_opset_version: int | Literal["latest"] | None = None,
+    check_rtol: float | None = None,
+    check_atol: float | None = None,
+    output_path: Path | None = None,
+    **others: object,
+) -> tuple[onnx.ModelProto, bool]:
+    """Take the place of `onnxsim.simplify`.
+
+    Returns the simplified model and True, or, if a check ran and failed, the original and False. Dynamic shapes and
+    subgraphs are always handled, so `dynamic_input_shape` and `include_subgraph` change nothing.
+    """
+    refuse_others("onnxsim", {"skip_shape_inference": bool(skip_shape_inference), **others}, HARMLESS)
+    if input_shapes and overwrite_input_shapes:
+        raise OptionError("input_shapes is the old name of overwrite_input_shapes: give only one")
+    skip = skipped_rules(
+        all_optimizers=not perform_optimization,
+        optimizers=skipped_optimizers,
+        batch_norm=skip_fuse_bn,
+        folding=skip_constant_folding,
+    )
+    given = CheckRequest(inputs=input_data or None, rtol=check_rtol, atol=check_atol)
+    request = Request(
+        input_shapes=overwritten(_by_name(overwrite_input_shapes or input_shapes)),
+        overwrite_fixed_dims=True,
+        dropped_outputs=read.names(unused_output),
+        initializer_inputs="keep" if mutable_initializer else "constants",
+        opset=target_opset(target_opset_version),
+        skip=read.words(skip if inline_functions else [*skip, "inline-functions"]),
+        max_growth=None if tensor_size_threshold == NO_THRESHOLD else read.growth(tensor_size_threshold),
+        check=checking(None if given == CheckRequest() else given, check_n, _by_name(test_input_shapes)),
+        custom_libraries=libraries(custom_lib),
+    )
+    result = attempt(model, output_path, request)
+    return (result.to_proto(), True) if result else (_original(model), False)
+
+
+def skipped_rules(
+    *, all_optimizers: bool, optimizers: Iterable[str] | None, batch_norm: bool, folding: bool
+) -> list[str]:
+    skip = rules_for("onnxsim", optimizers, OPTIMIZERS)
+    if all_optimizers:
+        # Folding is not one of its optimizers, and ours needs the other two.
+        skip += [rule.name for rule in rules() if rule.name not in (*FOLDING, "constant-node", "dead-code")]
+    return [*skip, *(["fuse-batch-norm"] if batch_norm else []), *(FOLDING if folding else [])]
+
+
+def overwritten(pairs: Iterable[tuple[str, Shape]]) -> list[tuple[str, Shape]]:
+    """To onnxsim, a size that is not positive leaves its dim as it is."""
+    return [(name, [None if isinstance(size, int) and size <= 0 else size for size in shape]) for name, shape in pairs]
+
+
+def checking(wanted: CheckRequest | None, check_n: object, shapes: Sequence[tuple[str, Shape]]) -> CheckRequest | None:
+    """Test shapes ask for a check even without `check_n`, since they would otherwise go unused."""
+    runs = read.integer(check_n, "check_n")
+    if runs < 0:
+        raise OptionError(f"check_n cannot be negative, as {runs} is")
+    if not (wanted or runs or shapes):
+        return None
+    return (wanted or CheckRequest())._replace(runs=max(runs, 1), shapes=fixed_shapes(shapes) or None)
+
+
+def target_opset(version: int | str | None) -> int | None:
+    if version == "latest":
+        from onnx.defs import onnx_opset_version
+
+        return onnx_opset_version()
+    return None if version is None else read.integer(version, "the opset")
+
+
+def libraries(path: Path | None) -> list[str]:
+    if not path:
+        return []
+    if not os.path.isfile(path):
+        raise OptionError(f"the library of custom operators {os.fspath(path)} does not exist")
+    # The loader would look for a bare name everywhere but here.
+    return [os.path.abspath(path)]
+
+
+def _by_name(shapes: Shapes | None) -> list[tuple[str, Shape]]:
+    if isinstance(shapes, Mapping):
+        return read.input_shapes({name or "": shape for name, shape in shapes.items()})
+    return read.input_shapes(shapes)
+
+
+def _original(model: Source) -> onnx.ModelProto:
+    """Many scripts save the model without a look at `ok`. They are better off with a slow one than a wrong one."""
+    import onnx
+
+    if isinstance(model, str | os.PathLike):
+        return onnx.load(os.path.expanduser(model))
+    return model if isinstance(model, onnx.ModelProto) else onnx.ModelProto.FromString(bytes(model))

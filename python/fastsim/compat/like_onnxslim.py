@@ -1,0 +1,131 @@
+"""onnxslim's `slim`."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+from fastsim import request as read
+from fastsim.api import rules
+from fastsim.arguments import named_shape
+from fastsim.compat.common import FOLDING, attempt, fixed_shapes, refuse_others, rules_for
+from fastsim.errors import OptionError
+from fastsim.loading import Source
+from fastsim.request import CheckRequest, Path, Request, Shape
+
+if TYPE_CHECKING:
+    import onnx
+
+_BESIDES_FUSION: Mapping[str, Sequence[str]] = {
+    "constant_folding": FOLDING,
+    "dead_node_elimination": ["dead-code"],
+    "subexpression_elimination": ["merge-nodes", "share-sizes"],
+    "weight_tying": ["merge-constants"],
+}
+_NOT_FUSION = {"constant-node", "identity", *(rule for group in _BESIDES_FUSION.values() for rule in group)}
+
+OPTIMIZATIONS: Mapping[str, Sequence[str]] = {
+    **_BESIDES_FUSION,
+    "graph_fusion": [rule.name for rule in rules() if rule.name not in _NOT_FUSION],
+}
+
+PATTERNS: Mapping[str, Sequence[str]] = {
+    "EliminationConcat": ["merge-concats"],
+    "EliminationReshape": ["merge-views"],
+    "EliminationReshapeAs": ["reshape-target"],
+    "EliminationSlice": ["merge-slices"],
+    "EliminationTranspose": ["merge-transposes", "cancel-transposes", "cancel-transposes-across-sums"],
+    "EliminationTransposeAsReshape": ["merge-views"],
+    "EliminationTransposeViewTranspose": ["reshape-transpose-reshape"],
+    "EliminationUnsqueeze": ["merge-views"],
+    "FusionConcatReshape": ["reshape-target"],
+    "FusionConvAdd": ["fuse-add"],
+    "FusionConvBN": ["fuse-batch-norm"],
+    "FusionConvMul": ["fuse-mul"],
+    "FusionConvTransposeAdd": ["fuse-add"],
+    "FusionConvTransposeBN": ["fuse-batch-norm"],
+    "FusionConvTransposeMul": ["fuse-mul"],
+    "FusionGelu": ["gelu"],
+    "FusionGemm": ["matmul-add"],
+    "FusionGemmAdd": ["fuse-add"],
+    "FusionGemmMul": ["fuse-mul"],
+    "FusionPadConv": ["pad-into-conv"],
+    "FusionReduce": ["reduce-then-unsqueeze"],
+}
+
+HARMLESS: Mapping[str, Sequence[object]] = {
+    "dtype": [None],
+    "dump_to_disk": [None, False],
+    "inputs": [None, []],
+    "inspect": [None, False],
+    "no_shape_infer": [None, False],
+}
+
+_TYPE_SUFFIXES = (":fp16", ":fp32", ":int32", ":bool")
+
+
+def slim(
+    model: Source,
+    output_model: Path | None = None,
+    *,
+    model_check: bool = False,
+    model_check_inputs: Iterable[str] | None = None,
+    input_shapes: Iterable[str] | Mapping[str, Shape] | None = None,
+    outputs: Iterable[str] | None = None,
+    skip_optimizations: Iterable[str] | None = None,
+    skip_fusion_patterns: Iterable[str] | None = None,
+    no_constant_folding: bool = False,
+    size_threshold: int | None = None,
+    save_as_external_data: bool = False,
+    verbose: bool = False,
+    **others: object,
+) -> onnx.ModelProto | None:
+    """Take the place of `onnxslim.slim`.
+
+    Returns the simplified model, or None if it was saved to `output_model` or if a check ran and failed.
+    """
+    refuse_others("onnxslim", others, HARMLESS)
+    if typed := [name for name in read.names(outputs) if name.endswith(_TYPE_SUFFIXES)]:
+        raise OptionError(f"fastsim does not change the types of outputs: name {', '.join(typed)} without a type")
+    if save_as_external_data and not output_model:
+        raise OptionError("save_as_external_data needs output_model")
+    skip = [
+        "inline-functions",
+        *rules_for("onnxslim", skip_optimizations, OPTIMIZATIONS),
+        *rules_for("onnxslim", skip_fusion_patterns, PATTERNS),
+        *(FOLDING if no_constant_folding else []),
+    ]
+    request = Request(
+        input_shapes=(
+            read.input_shapes(input_shapes)
+            if isinstance(input_shapes, Mapping)
+            else [named_shape(entry) for entry in read.names(input_shapes)]
+        ),
+        overwrite_fixed_dims=True,
+        outputs=read.names(outputs),
+        initializer_inputs="constants",
+        skip=read.words(skip),
+        max_growth=read.growth(size_threshold or None),
+        weights="external" if save_as_external_data else "auto",
+        check=_checking(read.names(model_check_inputs)) if model_check or model_check_inputs else None,
+    )
+    result = attempt(model, output_model or None, request)
+    if result and verbose:
+        print(result.report)
+    return result.to_proto() if result and not output_model else None
+
+
+def _checking(entries: Sequence[str]) -> CheckRequest:
+    """Each entry is `NAME:SHAPE` or `NAME:FILE.npy`."""
+    files = [entry.rpartition(":") for entry in entries if entry.endswith(".npy")]
+    shapes = fixed_shapes(named_shape(entry) for entry in entries if not entry.endswith(".npy"))
+    return CheckRequest(inputs={name: _array(path) for name, _, path in files} or None, shapes=shapes or None)
+
+
+def _array(path: str) -> Any:
+    import numpy as np
+
+    try:
+        return np.load(path, allow_pickle=False)
+    except (OSError, ValueError, EOFError) as error:
+        raise OptionError(f"cannot read the check input {path}: {error}") from None

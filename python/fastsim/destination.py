@@ -1,0 +1,100 @@
+"""Where a result goes, and which files there belong to someone else."""
+
+from __future__ import annotations
+
+import os
+
+from fastsim import _core, system
+from fastsim.errors import ModelError, SaveError
+from fastsim.loading import Input, is_within
+from fastsim.request import Path
+
+
+class Destination:
+    def __init__(self, path: Path, source: Input) -> None:
+        self.given = os.path.expanduser(os.fsdecode(path))
+        self.source = source
+        folder, self.name = os.path.split(self.given)
+        if "\0" in self.given or not self.name or os.path.isdir(self.given):
+            raise SaveError(f"cannot write {self.given!r}: it must name a file, not a folder")
+        if not os.path.isdir(folder or "."):
+            raise SaveError(f"cannot write {self.given}: the folder {folder} does not exist")
+        # A link at the path itself is replaced and never followed, so only the folder is resolved.
+        try:
+            self.folder = os.path.realpath(folder or ".")
+        except OSError as error:
+            raise SaveError(f"cannot write {self.given}: {error.strerror}") from None
+        self.path = os.path.join(self.folder, self.name)
+        if os.path.lexists(self.path) and not (os.path.isfile(self.path) or os.path.islink(self.path)):
+            raise SaveError(f"cannot write {self.given}: it is not a regular file")
+        is_input_data = any(file.real_path == self.path for file in source.data_files.values())
+        if is_input_data or (not self.name.lower().endswith(".onnx") and self._is_data_of_others(self.path)):
+            raise SaveError(f"cannot write {self.given}: another model keeps its weights there")
+
+    @property
+    def replaces_input(self) -> bool:
+        return self.source.path is not None and os.path.realpath(self.source.path) == self.path
+
+    def current_data(self) -> set[str]:
+        """The data files of the model that is at the destination now."""
+        return _data_of(self.path)
+
+    def data_names(self) -> tuple[str, str]:
+        """The usual name of the data file, and the one to use, which differs if another model reads the usual one."""
+        # transformers.js finds the weights by the name `model.onnx_data`.
+        is_underscored = any(location.endswith(b".onnx_data") for location in self.source.data_files)
+        usual = name = self.name + ("_data" if is_underscored else ".data")
+        number = 0
+        while self._is_taken(os.path.join(self.folder, name), is_usual=name == usual):
+            number += 1
+            name = f"{usual}.{number}"
+        return usual, name
+
+    def _is_taken(self, path: str, *, is_usual: bool) -> bool:
+        if not os.path.lexists(path):
+            return False
+        is_input = self.source.path is not None and os.path.realpath(self.source.path) == os.path.realpath(path)
+        is_ours = is_usual or os.path.realpath(path) in self.current_data()
+        return is_input or os.path.isdir(path) or not is_ours or self._is_data_of_others(path)
+
+    def _is_data_of_others(self, path: str) -> bool:
+        if not os.path.lexists(path):
+            return False
+        try:
+            names = os.listdir(self.folder)
+        except OSError as error:
+            problem = f"cannot write {self.given}: cannot see whether another model reads {os.path.basename(path)}"
+            raise SaveError(f"{problem}: {error.strerror}") from None
+        models = [os.path.join(self.folder, name) for name in names if name.lower().endswith(".onnx")]
+        models += filter(None, [self.source.path])
+        others = (model for model in models if self.path not in (_entry(model), os.path.realpath(model)))
+        return any(os.path.realpath(path) in _data_of(model) for model in others)
+
+    def reused_locations(self) -> dict[bytes, bytes]:
+        """For each data file of the input, how a model at the destination names it."""
+        locations = {}
+        for location, file in self.source.data_files.items():
+            problem = f"cannot reuse the weights in {file.real_path}"
+            if not is_within(file.real_path, self.folder):
+                raise SaveError(f"{problem}: runtimes read only data that lies under the model's folder, {self.folder}")
+            if not (os.path.exists(file.real_path) and os.path.samestat(os.stat(file.real_path), file.status)):
+                raise SaveError(f"{problem}: that file has been replaced or removed since it was read")
+            locations[location] = os.fsencode(os.path.relpath(file.real_path, self.folder).replace(os.sep, "/"))
+        return locations
+
+
+def _entry(path: str) -> str:
+    folder, name = os.path.split(path)
+    return os.path.join(os.path.realpath(folder), name)
+
+
+def _data_of(model: str) -> set[str]:
+    """The real paths of a model's data files. What cannot be read as a model has none."""
+    if not os.path.isfile(model):
+        return set()
+    try:
+        with open(model, "rb") as file:
+            locations = _core.data_locations(system.handle(file))
+        return {os.path.realpath(os.path.join(os.path.dirname(model), os.fsdecode(name))) for name in locations}
+    except (ModelError, OSError, ValueError):
+        return set()

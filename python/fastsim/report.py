@@ -1,0 +1,136 @@
+"""What a run did: as a value, as a table and as JSON."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
+
+from fastsim import _core
+from fastsim.text import format_bytes, printable
+from fastsim.verdict import Check
+
+FORMAT_VERSION = 1
+
+# A line of text, and the style in which a terminal shows it.
+Line = tuple[str, str]
+
+
+class Summary(NamedTuple):
+    """One model in figures. Subgraphs and functions count too."""
+
+    operators: Mapping[str, int]
+    size: int
+    """The bytes of the model file and its data files."""
+
+    @property
+    def nodes(self) -> int:
+        return sum(self.operators.values())
+
+
+class Explanation(NamedTuple):
+    """The nodes of one operator that stay for the same reason."""
+
+    operator: str
+    nodes: int
+    reason: str
+    example: str
+
+    def __str__(self) -> str:
+        return f"{self.nodes} {self.operator}: {self.reason} ({'' if self.nodes == 1 else 'such as '}{self.example})"
+
+
+class Report(NamedTuple):
+    before: Summary
+    after: Summary
+    rules: Mapping[str, int]
+    """How often each rule fired, for those that did."""
+    explanations: Mapping[str, tuple[Explanation, ...]]
+    """For each operator named in `explain` or `forbid`."""
+    check: Check | None
+    notes: tuple[str, ...]
+    warnings: tuple[str, ...]
+    files: tuple[str, ...]
+    """What the last save wrote."""
+
+    def __str__(self) -> str:
+        return "\n".join(text for text, _ in [*lines(self), *((f"warning: {printable(w)}", "") for w in self.warnings)])
+
+    def to_dict(self) -> dict[str, Any]:
+        """Plain data that `json.dumps` accepts. Keys may be added under the same `version`, but none changes."""
+
+        def summary(side: Summary) -> dict[str, Any]:
+            return {"nodes": side.nodes, "size": side.size, "operators": dict(side.operators)}
+
+        return {
+            "version": FORMAT_VERSION,
+            "before": summary(self.before),
+            "after": summary(self.after),
+            "rules": dict(self.rules),
+            "explanations": {op: [group._asdict() for group in groups] for op, groups in self.explanations.items()},
+            "check": self.check and _check_to_dict(self.check),
+            "notes": list(self.notes),
+            "warnings": list(self.warnings),
+            "files": list(self.files),
+        }
+
+
+def _check_to_dict(check: Check) -> dict[str, Any]:
+    # JSON has no infinity.
+    differences = [
+        {**it._asdict(), "largest": it.largest if it.largest < float("inf") else None} for it in check.differences
+    ]
+    return {"status": check.status, "reason": check.reason, "differences": differences, "runs": list(check.runs)}
+
+
+def lines(report: Report, *, verbosity: int = 0) -> Iterator[Line]:
+    """Everything but the warnings."""
+    yield from _table(report.before, report.after)
+    if report.rules:
+        yield "", ""
+        width = max(map(len, report.rules))
+        about = {name: description for name, description, _ in _core.rules() if verbosity > 0}
+        for rule, count in report.rules.items():
+            yield f"{rule:{width}}  {count:>7,}  {about.get(rule, '')}".rstrip(), ""
+    remarks = [*_explanations(report), *((note, "") for note in report.notes), *_check(report.check, verbosity > 0)]
+    if report.files:
+        remarks.append((f"Wrote {' and '.join(report.files)}", ""))
+    if remarks:
+        yield "", ""
+    yield from ((printable(text), style) for text, style in remarks)
+
+
+def _table(before: Summary, after: Summary) -> Iterator[Line]:
+    names = sorted({*before.operators, *after.operators})
+    counts = [(printable(name), before.operators.get(name, 0), after.operators.get(name, 0)) for name in names]
+    rows = [
+        (name, f"{old:,}", f"{new:,}", new - old) for name, old, new in [*counts, ("Nodes", before.nodes, after.nodes)]
+    ]
+    width = max(len("Operator"), *(len(row[0]) for row in rows))
+    yield f"{'Operator':{width}}  {'Before':>9}  {'After':>9}  {'Change':>9}", "bold"
+    for index, (name, old, new, change) in enumerate(rows):
+        style = "green" if change < 0 else "yellow" if change else "dim"
+        text = f"{name:{width}}  {old:>9}  {new:>9}  {f'{change:+,}' if change else '':>9}"
+        yield text.rstrip(), style if index < len(counts) else f"bold {style}"
+    yield f"{'Size':{width}}  {format_bytes(before.size):>9}  {format_bytes(after.size):>9}", "bold"
+
+
+def _explanations(report: Report) -> Iterator[Line]:
+    for operator, groups in report.explanations.items():
+        yield from ((str(group), "") for group in groups)
+        if not groups:
+            yield f"No {operator} is left.", ""
+
+
+def _check(check: Check | None, is_verbose: bool) -> Iterator[Line]:
+    if check is None:
+        return
+    if check.status == "unchecked":
+        yield f"The result could not be checked: {check.reason}", "bold yellow"
+        return
+    yield from ((f"Ran with {run}", "dim") for run in check.runs if is_verbose and run)
+    for difference in check.differences:
+        yield (
+            f"Largest difference in {difference.output}: {difference.largest:.3g}",
+            "" if difference.within_tolerance else "red",
+        )
+    yield f"The check {check.status}.", "bold green" if check.status == "passed" else "bold red"

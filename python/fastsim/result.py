@@ -1,0 +1,62 @@
+"""A simplified model that has not been written anywhere yet."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from fastsim import _core, saving
+from fastsim.destination import Destination
+from fastsim.loading import Input
+from fastsim.report import Explanation, Report, Summary
+from fastsim.request import WEIGHTS, Path, Request, Weights, one_of
+from fastsim.verdict import Check
+
+if TYPE_CHECKING:
+    import onnx
+
+
+class Result:
+    """What `simplify` returns. It refers to the input's weights, and keeps those files open for as long as it lives."""
+
+    def __init__(self, model: _core.Model, source: Input, request: Request, notes: list[str]) -> None:
+        self._model = model
+        self._source = source
+        self._request = request
+        self._notes = notes
+        self._explanations = {
+            operator: tuple(Explanation(*group) for group in model.explain(operator))
+            for operator in (*request.explain, *request.forbid)
+        }
+        self._check: Check | None = None
+        self._saved: saving.Saved | None = None
+
+    def save(self, path: Path, *, weights: Weights | None = None) -> None:
+        """Write the model. `weights` is "auto", "inline" or "external"; by default, what `simplify` was given."""
+        self._save(Destination(path, self._source), one_of("weights", weights or self._request.weights, WEIGHTS))
+
+    def _save(self, destination: Destination, weights: Weights, progress: saving.Progress = lambda *_: None) -> None:
+        self._saved = saving.save(self._model, destination, weights, self._request.reuse_weights, progress)
+
+    def to_proto(self) -> onnx.ModelProto:
+        """A new `ModelProto`, with all its weights loaded."""
+        from fastsim.protos import to_proto
+
+        proto = to_proto(self._model)
+        self._model.ensure_unchanged()
+        return proto
+
+    @property
+    def report(self) -> Report:
+        """What was done, the last save included."""
+        facts = self._model.report()
+        saved = self._saved or saving.Saved((), self._model.encode().model_bytes, ())
+        return Report(
+            before=Summary(facts["before"], self._model.input_bytes),
+            after=Summary(facts["after"], saved.size),
+            rules=dict(facts["rules"]),
+            explanations=dict(self._explanations),
+            check=self._check,
+            notes=(*facts["notes"], *self._notes, *saved.notes),
+            warnings=tuple(facts["warnings"]),
+            files=saved.files,
+        )
