@@ -1,0 +1,213 @@
+"""Holds a simplifier to its contract on one case."""
+
+import importlib
+import re
+from collections import Counter
+from dataclasses import dataclass, field
+from functools import cache
+
+import onnx
+
+from . import runtime
+from .compare import brief, difference, is_ill_conditioned
+from .dims import NON_FINITE, concrete
+from .generate import generate
+from .graphs import callers_inputs, operators
+from .interface import Claims, interface_change
+from .worker import Stage, enter
+
+
+@dataclass
+class Failure:
+    kind: str  # the same for every case that shows one fault, as far as that can be told
+    detail: str = ""
+    mode: dict = field(default_factory=dict)  # the options given to `simplify`
+
+
+@dataclass
+class Outcome:
+    failure: Failure | None = None
+    feeds: int = 0  # on how many the original ran
+    discarded: Counter = field(default_factory=Counter)
+    fired: Counter = field(default_factory=Counter)
+
+
+class _Broken(Exception):
+    """Carries the kind and detail of a `Failure`."""
+
+
+def check_seed(simplifier, seed):
+    return check(simplifier, generate(seed))
+
+
+def check(simplifier, case):
+    """`simplifier` names a module with the functions `simplify` and `rules`."""
+    trial = _Trial(simplifier, case)
+    modes = [{}, {"exact": True}] + [{"opset": case.raised_opset}] * bool(case.raised_opset)
+    for mode in modes if trial.expected else []:
+        try:
+            trial.check_mode(mode)
+        except _Broken as broken:
+            kind, detail = broken.args
+            # The converter may refuse, and onnxruntime lacks the newest versions of some operators.
+            if "opset" in mode and (isinstance(broken.__cause__, trial.module.OptionError) or "NOT_IMPL" in detail):
+                trial.outcome.discarded["the opset cannot be raised (for that mode only)"] += trial.outcome.feeds
+            else:
+                trial.outcome.failure = Failure(kind, detail, mode)
+            break
+    return trial.outcome
+
+
+@cache
+def rules(simplifier):
+    """For each rule's name, whether it rounds."""
+    return {rule.name: rule.rounds for rule in importlib.import_module(simplifier).rules()}
+
+
+def simplified_text(simplifier, case, mode):
+    result = importlib.import_module(simplifier).simplify(case.model.SerializeToString(), **mode)
+    return f"by {dict(result.report.rules)} to\n{onnx.printer.to_text(result.to_proto())}"
+
+
+def _gist(error):
+    """The message without the names and numbers that differ from case to case."""
+    return re.sub(r"'[^']*'|\w*\d\w*", "_", " ".join(str(error).split()))[:160]
+
+
+class _Trial:
+    def __init__(self, simplifier, case):
+        self.module, self.rounds = importlib.import_module(simplifier), rules(simplifier)
+        self.case, self.data = case, case.model.SerializeToString()
+        self.operators = operators(case.model)
+        self.outcome = Outcome(discarded=Counter(case.discarded))
+        fed = {info.name for info in callers_inputs(case.model.graph)}
+        self.feeds = {key: {name: feed[name] for name in feed if name in fed} for key, feed in case.feeds.items()}
+        self.expected = self._run_original()
+        self.outcome.feeds = len(self.expected)
+        self.outputs = {}  # by the bytes of each result, so that none runs twice
+
+    def _run_original(self):
+        enter(Stage.ORIGINAL)
+        expected, discarded = {}, self.outcome.discarded
+        try:
+            run = runtime.load(self.case.model)
+        except Exception:
+            discarded["the original does not load"] += len(self.feeds)
+            return expected
+        for key, feed in self.feeds.items():
+            try:
+                outputs = run(feed)
+            except Exception:
+                discarded["the original fails"] += 1
+                continue
+            if all(array.shape == concrete(self.case.values[name].shape, key) for name, array in outputs.items()):
+                expected[key] = outputs
+            else:
+                discarded["the original gives a shape that the specification does not"] += 1
+        return expected
+
+    def check_mode(self, mode):
+        model, data, fired = self._simplify(self.data, mode)
+        self.outcome.fired |= fired
+        rounding = [name for name in fired if self.rounds.get(name)]
+        if rounding and mode.get("exact"):
+            raise _Broken("a rule that rounds fired", str(rounding))
+
+        is_new = data not in self.outputs
+        if is_new:
+            self._check_form(model, data, mode)
+            self.outputs[data] = self._run_result(model)
+        # The converter may spell an operator in another way, which rounds as a rule does.
+        self._compare(self.outputs[data], rounded=bool(rounding) or "opset" in mode, converted="opset" in mode)
+        if is_new:
+            _, again, fired = self._simplify(data, mode)
+            if again != data:
+                raise _Broken("a second run changes the model", f"by {dict(fired)}")
+
+    def _simplify(self, data, mode):
+        enter(Stage.SIMPLIFIER)
+        try:
+            result = self.module.simplify(data, **mode)
+            model = result.to_proto()
+        except KeyboardInterrupt:
+            raise
+        except BaseException as error:  # A Rust panic is no Exception.
+            raise _Broken(f"{type(error).__name__}: {_gist(error)}", str(error)) from error
+        return model, model.SerializeToString(), +Counter(result.report.rules)
+
+    def _check_form(self, model, data, mode):
+        enter(Stage.RESULT)
+        original = self.case.model
+        if change := interface_change(original.graph, model.graph):
+            raise _Broken(change, "")
+        opsets, expected = ({opset.domain: opset.version for opset in m.opset_import} for m in (model, original))
+        expected[""] = mode.get("opset", expected[""])
+        if not opsets.items() <= expected.items():
+            raise _Broken("the opsets have changed", f"from {expected} to {opsets}")
+        if not original.functions and "opset" not in mode and len(operators(model)) > len(self.operators):
+            raise _Broken("there are more nodes", f"{len(operators(model))} instead of {len(self.operators)}")
+        for full in True, False:
+            error = _checker_error(data, full)
+            if error is None:
+                return
+            if _checker_error(self.data, full) is None:
+                raise _Broken(f"onnx.checker rejects the result: {_gist(error)}", str(error))
+
+    def _run_result(self, model):
+        """Runs as written for the results, and with every described value as an output for the shapes.
+
+        One session cannot do both: onnxruntime does not widen a float16 value that is an output.
+        """
+        graph = model.graph
+        producers = {name: node.op_type for node in graph.node for name in node.output}
+        try:
+            run = runtime.load(model)
+            inspect = runtime.load(model, [info for info in graph.value_info if info.name in producers])
+        except Exception as error:
+            raise _Broken(f"the result does not load: {_gist(error)}", str(error)) from error
+        claims, outputs = Claims(graph), {}
+        for key in self.expected:
+            try:
+                outputs[key], values = run(self.feeds[key]), inspect(self.feeds[key])
+            except Exception as error:
+                raise _Broken(f"the result fails: {_gist(error)}", str(error)) from error
+            if false := claims.first_false(self.feeds[key] | values):
+                raise _Broken(f"wrong value_info after {producers.get(false[0], 'an input')}", " ".join(false))
+        return outputs
+
+    def _compare(self, outputs, rounded, converted):
+        signed_zeros = "Where" not in self.operators and not rounded
+        for key, arrays in self.expected.items():
+            for name, expected in arrays.items():
+                value, actual = self.case.values[name], outputs[key][name]
+                tolerance = value.tolerance if rounded or value.wobbles else 0
+                kind = difference(expected, actual, tolerance, signed_zeros)
+                if kind and expected.dtype == "float16" and self._is_widening(kind, key, converted):
+                    self.outcome.discarded["float16 overflows, or is widened"] += 1
+                elif kind and not (tolerance and self._is_rounding(key, name, expected, actual)):
+                    raise _Broken(kind, f"{name} should be {brief(expected)}\nand is {brief(actual)}")
+
+    def _is_widening(self, kind, key, converted):
+        """Whether the difference follows from which float16 nodes onnxruntime computes in float32."""
+        if kind == "signs of zero differ":  # Its two kernels break the tie between 0.0 and -0.0 in opposite ways.
+            return "Min" in self.operators or "Max" in self.operators
+        # A widened value does not overflow. Clip is widened before opset 12 only, and then lets infinity through.
+        return key == NON_FINITE and (kind == "NaNs differ" or (converted and "Clip" in self.operators))
+
+    def _is_rounding(self, key, name, expected, actual):
+        if (expected.dtype, expected.shape) != (actual.dtype, actual.shape):
+            return False
+        if key == NON_FINITE:  # What is equal in real arithmetic need not be so with infinities.
+            return True
+        enter(Stage.ORIGINAL)
+        excused = is_ill_conditioned(self.case.model, self.feeds[key], name, expected, actual)
+        self.outcome.discarded["an output is ill-conditioned"] += excused
+        return excused
+
+
+def _checker_error(data, full):
+    try:
+        onnx.checker.check_model(data, full_check=full)
+    except Exception as error:
+        return error
+    return None

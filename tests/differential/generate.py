@@ -1,0 +1,89 @@
+"""From a seed to a valid model, and the feeds to run it on."""
+
+from collections import Counter
+from dataclasses import dataclass
+
+import numpy as np
+from onnx import ModelProto, helper
+
+from .builder import Builder, Draft
+from .dims import FEEDS, NON_FINITE, concrete, is_fixed
+from .dtypes import random_array
+from .motifs import grow
+from .motifs.control import FUNCTION_DOMAIN
+from .runtime import newest_opset
+
+
+@dataclass
+class Case:
+    seed: int
+    model: ModelProto
+    feeds: dict  # for each of `FEEDS` that is left, arrays by name
+    values: dict  # by name, the `Value`s of the main graph that could be outputs
+    raised_opset: int | None
+    discarded: Counter
+
+
+def generate(seed):
+    draft = Draft(seed, newest_opset())
+    b = Builder(draft)
+    nodes = b.randint(4, 14)  # The last motif adds a few more.
+    while sum(node.op_type != "Constant" for node in b.nodes) < nodes or not b.computed:
+        grow(b)
+
+    outputs = _outputs(b)
+    discards = dict(draft.discards)
+    feeds = {feed: _arrays(b, feed) for feed in FEEDS if feed not in discards}
+    raised = b.randint(draft.opset, newest_opset()) if b.chance(0.08) else None
+    values = {value.name: value for value in b.computed + outputs}
+    return Case(seed, _model(b, outputs), feeds, values, raised, Counter(discards.values()))
+
+
+def _outputs(b):
+    """Most of the values that nothing reads, the rest being dead; and a few others of any sort."""
+    read = set(b.draft.reads)
+    outputs = [value for value in b.computed[:-1] if b.chance(0.04 if value in read else 0.9)] + b.computed[-1:]
+    sources = b.draft.inputs + [value for value, _ in b.constants]
+    if sources and b.chance(0.05):
+        outputs.append(b.choice(sources))
+    return b.shuffled(outputs)
+
+
+def _arrays(b, feed):
+    defaulted = {tensor.name for tensor in b.draft.defaults}
+    arrays = {}
+    for value in b.draft.inputs:
+        shape = concrete(value.shape, feed)
+        if value.contents is not None:
+            arrays[value.name] = np.array(concrete(value.contents, feed), value.dtype).reshape(shape)
+        elif value.name not in defaulted or b.chance(0.7):
+            arrays[value.name] = random_array(b.rng, value.dtype, shape, feed == NON_FINITE)
+    return arrays
+
+
+def _model(b, outputs):
+    draft, names = b.draft, {}
+
+    def input_dim(dim):
+        if is_fixed(dim) and b.chance(0.95):
+            return dim
+        return b.choice([None, None, "?"]) if b.chance(0.12) else names.setdefault(dim, f"n{len(names)}")
+
+    def output_dim(dim):
+        return b.sometimes(dim if is_fixed(dim) else names.get(dim))
+
+    inputs = [value.declared([input_dim(dim) for dim in value.shape]) for value in draft.inputs]
+    declared = {info.name: info for info in inputs}
+    outputs = [
+        declared.get(value.name) or value.declared([output_dim(dim) for dim in value.shape]) for value in outputs
+    ]
+    if draft.ir_version == 3 or b.chance(0.02):
+        inputs += [helper.make_tensor_value_info(t.name, t.data_type, t.dims) for t in b.initializers]
+    graph = helper.make_graph(b.nodes, "main", inputs, outputs, b.initializers + draft.defaults)
+
+    opsets = [helper.make_opsetid("", draft.opset)]
+    if draft.functions:
+        opsets.append(helper.make_opsetid(FUNCTION_DOMAIN, 1))
+    if b.chance(0.05):
+        opsets.append(helper.make_opsetid(b.choice(["ai.onnx.ml", "com.microsoft"]), 1))
+    return ModelProto(ir_version=draft.ir_version, graph=graph, opset_import=opsets, functions=draft.functions)

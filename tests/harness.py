@@ -1,0 +1,224 @@
+"""Rule tests as data, and the checks that every one of them gets.
+
+A case gives a graph's inputs and nodes in the syntax of `onnx.parser`, with two shorthands:
+
+- The outputs are the values named `y`, `y2`, `y3` and so on.
+- An argument may be a constant: `2`, `0.5`, `[0,-1]`, `int32[2]{0,1}`, or `float[4,3]` for a random weight.
+
+The expected graph is written as `describe` writes it, or as its operators in order.
+"""
+
+import itertools
+import re
+from dataclasses import dataclass, field
+
+import numpy as np
+import onnx
+import onnxruntime
+from onnx import helper, numpy_helper
+
+import fastsim
+
+SIZES = (0, 1, 2, 5)
+SPECIAL_FLOATS = (np.nan, np.inf, -np.inf, -0.0, 0.0, 1.0)
+ROUNDING = {rule.name for rule in fastsim.rules() if rule.rounds}
+
+ARGUMENTS = re.compile(r"(?<=[\w>])(?<!optional)(?<!seq)\([^()]*\)")
+LITERAL = re.compile(r"\w+(\[[\d,]*\])?\{[^}]*\}|\w*\[[^\]]*\]|(?<![\w.])-?\d[\d.e-]*")
+
+
+@dataclass
+class Case:
+    rule: str
+    fires: bool
+    title: str
+    inputs: str
+    nodes: str
+    expected: str | None = None
+    opset: int = 17
+    functions: str = ""
+    options: dict = field(default_factory=dict)
+
+    def __str__(self):
+        return f"{self.rule} {'fires' if self.fires else 'declines'}: {self.title}"
+
+
+class Family:
+    """The cases of one file. Keywords other than `opset` and `functions` go to `simplify`."""
+
+    def __init__(self):
+        self.cases = []
+
+    def fires(self, rule, title, inputs, nodes, expected, *, opset=17, functions="", **options):
+        self.cases.append(Case(rule, True, title, inputs, nodes, expected, opset, functions, options))
+
+    def declines(self, rule, title, inputs, nodes, expected=None, *, opset=17, functions="", **options):
+        self.cases.append(Case(rule, False, title, inputs, nodes, expected, opset, functions, options))
+
+
+def check(case):
+    model = build(case.inputs, case.nodes, case.opset, case.functions)
+    result, report = simplify(model, **case.options)
+    assert (case.rule in report.rules) == case.fires, f"{dict(report.rules)} gave {describe(result)}"
+    assert not report.warnings
+    if case.expected is not None:
+        assert case.expected in (describe(result), operators(result)), f"the result is {describe(result)}"
+    if case.fires and case.rule in ROUNDING:
+        _, report = simplify(model, **case.options, exact=True)
+        assert not ROUNDING & set(report.rules)
+
+
+def simplify(model, *, runs=True, **options):
+    """The result and the report, once the result has been held to the contract."""
+    outcome = fastsim.simplify(model, **options)
+    result, report = outcome.to_proto(), outcome.report
+    onnx.checker.check_model(result, full_check=True)
+    assert [value.name for value in result.graph.output] == [value.name for value in model.graph.output]
+    if not model.functions and "opset" not in options:
+        assert report.after.nodes <= report.before.nodes
+    if "max_growth" not in options:
+        assert stored_size(result) <= stored_size(model) * 1.02 + 16384, "the file grew"
+    if runs:
+        sizes = SIZES[1:] if options.get("nonempty_dims") else SIZES
+        assert_agree(model, result, sizes, rounds=bool(ROUNDING & set(report.rules)))
+    again = fastsim.simplify(result, **options)
+    is_same = again.to_proto().SerializeToString() == result.SerializeToString()
+    assert is_same, f"a second run changed it: {dict(again.report.rules)}"
+    return result, report
+
+
+def stored_size(model):
+    return model.ByteSize() - sum(value.ByteSize() for value in model.graph.value_info)
+
+
+def parse(inputs, nodes, opset=17, functions=""):
+    """A model whose outputs have no types yet."""
+    constants, rng = [], np.random.default_rng(0)
+
+    def lift(literal):
+        constants.append(_tensor(literal[0], rng))
+        constants[-1].name = f"const{len(constants)}"
+        return constants[-1].name
+
+    nodes = ARGUMENTS.sub(lambda arguments: LITERAL.sub(lift, arguments[0]), nodes)
+    imports = f'"": {opset}' + (', "local": 1' if functions or "local." in nodes else "")
+    header = f"<ir_version: 10, opset_import: [{imports}]>"
+    model = onnx.parser.parse_model(f"{header} main ({inputs}) => () {{ {nodes} }} {functions}")
+    model.graph.initializer.extend(constants)
+    names = sorted(name for node in model.graph.node for name in node.output if re.fullmatch(r"y\d*", name))
+    model.graph.output.extend(onnx.ValueInfoProto(name=name) for name in names)
+    return model
+
+
+def build(inputs, nodes, opset=17, functions=""):
+    """A valid model, whose outputs are declared with the types and ranks that running it shows."""
+    model = parse(inputs, nodes, opset, functions)
+    _, arrays = next(_runs(model, SIZES[::-1], with_specials=False))
+    for output, array in zip(model.graph.output, arrays, strict=True):
+        dtype = helper.np_dtype_to_tensor_dtype(array.dtype)
+        output.type.CopyFrom(helper.make_tensor_type_proto(dtype, [None] * array.ndim))
+    onnx.checker.check_model(model, full_check=True)
+    return model
+
+
+def _tensor(literal, rng):
+    if "{" in literal:
+        constant = onnx.parser.parse_node(f"c = Constant<value = {literal.replace('{', ' {')}>()")
+        return constant.attribute[0].t
+    if weight := re.fullmatch(r"(\w+)\[(.*)\]", literal):
+        dtype = helper.tensor_dtype_to_np_dtype(onnx.TensorProto.DataType.Value(weight[1].upper()))
+        return numpy_helper.from_array(rng.uniform(0.5, 1.5, [int(dim) for dim in weight[2].split(",")]).astype(dtype))
+    numbers = [number for number in literal.strip("[]").split(",") if number]
+    array = np.array([*map(float, numbers)], np.float32) if "." in literal else np.array([*map(int, numbers)], np.int64)
+    return numpy_helper.from_array(array if literal.startswith("[") else array.reshape(()))
+
+
+def operators(model):
+    return " ".join(node.op_type for node in model.graph.node)
+
+
+def describe(model):
+    """Each output as one expression, such as `Transpose<perm=[1,0]>(Add(x, [1.0,2.0]))`. Weights show their shape."""
+    known = {"": "_"} | {tensor.name: _describe_tensor(tensor) for tensor in model.graph.initializer}
+    known |= {value.name: value.name for value in model.graph.input}
+    for node in model.graph.node:
+        settings = ",".join(sorted(f"{it.name}={_describe_attribute(it)}" for it in node.attribute))
+        call = f"{node.op_type}{settings and f'<{settings}>'}({', '.join(known[name] for name in node.input)})"
+        known |= {name: f"{call}.{slot}" if slot else call for slot, name in enumerate(node.output) if name}
+    return "; ".join(known[output.name] for output in model.graph.output)
+
+
+def _describe_tensor(tensor):
+    array = numpy_helper.to_array(tensor)
+    if array.ndim > 1 or array.size > 8:
+        return f"{onnx.TensorProto.DataType.Name(tensor.data_type).lower()}{list(array.shape)}".replace(" ", "")
+    return str(array.tolist()).replace(" ", "")
+
+
+def _describe_attribute(attribute):
+    value = helper.get_attribute_value(attribute)
+    if isinstance(value, onnx.GraphProto):
+        return f"{{{' '.join(node.op_type for node in value.node)}}}"
+    if isinstance(value, onnx.TensorProto):
+        return _describe_tensor(value)
+    if isinstance(value, float):
+        return f"{value:.4g}"
+    return value.decode() if isinstance(value, bytes) else str(value).replace(" ", "")
+
+
+def assert_agree(original, result, sizes=SIZES, *, rounds=False):
+    session = _session(result)
+    # onnxruntime's Where loses the sign of a zero.
+    keeps_signs = all(node.op_type != "Where" for node in original.graph.node)
+    for feeds, wanted in _runs(original, sizes, with_specials=not rounds):
+        where = f"with inputs of shapes { {name: array.shape for name, array in feeds.items()} }"
+        for old, new in zip(wanted, session.run(None, feeds), strict=True):
+            assert (new.dtype, new.shape) == (old.dtype, old.shape), where
+            if rounds and old.dtype.kind == "f":
+                tolerance = 1e-2 if old.dtype == np.float16 else 1e-4
+                np.testing.assert_allclose(new, old, rtol=tolerance, atol=tolerance, err_msg=where)
+                continue
+            np.testing.assert_array_equal(new, old, err_msg=where)
+            if keeps_signs and old.dtype.kind == "f":
+                assert (np.signbit(new) == np.signbit(old))[old == 0].all(), f"a zero changed its sign {where}"
+
+
+def _session(model):
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    options.add_session_config_entry("session.disable_prepacking", "1")
+    options.intra_op_num_threads = 1
+    options.log_severity_level = 4
+    return onnxruntime.InferenceSession(model.SerializeToString(), options, providers=["CPUExecutionProvider"])
+
+
+def _runs(model, sizes, with_specials):
+    """The feeds and outputs for each choice of sizes at which the model runs. There has to be one."""
+    session, rng, failures = _session(model), np.random.default_rng(1), []
+    inputs = {value.name: value.type.tensor_type for value in model.graph.input}
+    names = sorted({dim.dim_param for tensor in inputs.values() for dim in tensor.shape.dim} - {""})
+    trials = list(itertools.product(itertools.product(sizes, repeat=len(names)), (False, True)))
+    for choice, is_second in trials:
+        bound = dict(zip(names, choice, strict=True))
+        feeds = {name: _array(tensor, bound, is_second, with_specials, rng) for name, tensor in inputs.items()}
+        try:
+            outputs = session.run(None, feeds)
+        except Exception as failure:  # The errors of onnxruntime have no base of their own.
+            failures.append(failure)
+        else:
+            yield feeds, outputs
+    assert len(failures) < len(trials), f"the original never runs: {failures[-1]}"
+
+
+def _array(tensor, sizes, is_second, with_specials, rng):
+    """The second trial at each size flips scalar conditions, and mixes in special floats if those are wanted."""
+    shape = [sizes.get(dim.dim_param, dim.dim_value) for dim in tensor.shape.dim]
+    dtype = helper.tensor_dtype_to_np_dtype(tensor.elem_type)
+    if dtype.kind == "b":
+        return rng.random(shape) < 0.5 if shape else np.array(is_second)
+    if dtype.kind in "iu":
+        return np.asarray(rng.integers(1, 5, shape), dtype)
+    values = rng.normal(0, 3, shape)
+    if is_second and with_specials:
+        values = np.where(rng.random(shape) < 0.5, rng.choice(SPECIAL_FLOATS, shape), values)
+    return np.asarray(values, dtype)

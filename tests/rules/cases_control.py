@@ -1,0 +1,93 @@
+"""Control flow whose course is known, and rules that work inside subgraphs or across their borders."""
+
+from harness import Family
+
+family = Family()
+fires, declines = family.fires, family.declines
+X = "float[N,2] x"
+FLAGGED = f"{X}, bool c"
+
+
+def branches(condition, then, otherwise="b = Abs(x)", output="y"):
+    return f"""{output} = If({condition}) <
+        then_branch = t () => (float[?,?] a) {{ {then} }}, else_branch = e () => (float[?,?] b) {{ {otherwise} }}>"""
+
+
+def loop(arguments, body="w = Add(v, x)"):
+    return f"""r = Loop({arguments}) <
+        body = g (int64 i, bool go, float[?,2] v) => (bool more, float[?,2] w) {{ more = Identity(go) {body} }}>
+    y = Neg(r)"""
+
+
+fires("constant-if", "true", X, branches("bool{1}", "a = Neg(x)"), "Neg(x)")
+fires("constant-if", "false", X, branches("bool[1]{0}", "a = Neg(x)"), "Abs(x)")
+fires("constant-if", "on a dim", X, f"s = Shape<start=1>(x) c = Equal(s, [2]) {branches('c', 'a = Neg(x)')}", "Neg(x)")
+fires("constant-if", "it returns an input", X, branches("bool{1}", "a = Identity(x)"), "Identity(x)")
+fires(
+    "constant-if",
+    "two branches use one name",
+    X,
+    branches("bool{1}", "k = Neg(x) a = Relu(k)") + branches("bool{1}", "k = Abs(x) a = Ceil(k)", output="y2"),
+    "Relu(Neg(x)); Ceil(Abs(x))",
+)
+declines("constant-if", "an input", FLAGGED, branches("c", "a = Neg(x)"))
+declines("constant-if", "a dim may be 0", X, f"s = Shape<end=1>(x) c = Greater(s, [0]) {branches('c', 'a = Neg(x)')}")
+
+fires("empty-loop", "no trips", X, loop('0, "", x'), "Neg(x)")
+fires("empty-loop", "a false condition", X, loop("3, bool{0}, x"), "Neg(x)")
+declines("empty-loop", "one trip", X, loop("1, bool{1}, x"))
+declines("empty-loop", "a condition at run time", FLAGGED, loop("3, c, x"))
+declines(
+    "empty-loop",
+    "it stacks",
+    "float[2] x",
+    'y = Loop(0, "") <body = g (int64 i, bool go) => (bool more, float[2] w) { more = Identity(go) w = Neg(x) }>',
+)
+
+fires(
+    "double-negation",
+    "across a border",
+    FLAGGED,
+    f"n = Neg(x) {branches('c', 'k = Neg(n) a = Relu(k)')}",
+    "If<else_branch={Abs},then_branch={Relu}>(c)",
+)
+fires(
+    "neutral-operand",
+    "a branch keeps a node for its output",
+    FLAGGED,
+    branches("c", "a = Mul(x, 1.0)"),
+    "If<else_branch={Abs},then_branch={Identity}>(c)",
+)
+fires("neutral-operand", "in a loop", X, loop('2, "", x', "k = Mul(v, 1.0) w = Add(k, x)"), "Loop Neg")
+declines(
+    "neutral-operand",
+    "a carried value varies",
+    X,
+    "s = Shape(x) o = Expand(1.0, s)" + loop('3, "", o', "k = Mul(x, v) w = Add(k, x)"),
+)
+declines(
+    "merge-clamps", "a branch reads the first", FLAGGED, f"r = Relu(x) y2 = Min(r, 6.0) {branches('c', 'a = Neg(r)')}"
+)
+declines("log-softmax", "it would repeat in a loop", X, "s = Softmax(x)" + loop('2, "", x', "k = Log(s) w = Add(k, v)"))
+fires(
+    "repeated-function",
+    "in a Scan",
+    "float[3,2] x",
+    "y = Scan(x) <num_scan_inputs = 1, body = g (float[2] v) => (float[2] w) { k = Relu(v) w = Relu(k) }>",
+    "Scan<body={Relu},num_scan_inputs=1>(x)",
+)
+fires(
+    "merge-nodes",
+    "a branch repeats an outer node",
+    FLAGGED,
+    f"y2 = Neg(x) {branches('c', 'k = Neg(x) a = Relu(k)')}",
+    "If<else_branch={Abs},then_branch={Relu}>(c); Neg(x)",
+)
+declines("merge-nodes", "two branches", FLAGGED, branches("c", "k = Neg(x) a = Relu(k)", "k = Neg(x) b = Abs(k)"))
+fires(
+    "fold-constants",
+    "in a branch",
+    FLAGGED,
+    branches("c", "k = Exp(2.0) a = Add(x, k)"),
+    "If<else_branch={Abs},then_branch={Add}>(c)",
+)

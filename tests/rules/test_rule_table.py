@@ -1,0 +1,22 @@
+"""Runs the cases of every family in this folder, and holds the rule table to having them."""
+
+import importlib
+from pathlib import Path
+
+import pytest
+
+import fastsim
+import harness
+
+MODULES = [importlib.import_module(path.stem) for path in sorted(Path(__file__).parent.glob("cases_*.py"))]
+CASES = [case for module in MODULES for case in module.family.cases]
+
+
+@pytest.mark.parametrize("case", CASES, ids=str)
+def test_case(case):
+    harness.check(case)
+
+
+def test_every_rule_has_a_case_that_fires_and_a_near_miss():
+    wanted = {(rule.name, fires) for rule in fastsim.rules() for fires in (True, False)}
+    assert {(case.rule, case.fires) for case in CASES} == wanted
