@@ -1,0 +1,69 @@
+# Needs Rust 1.91 and Python 3.10 or later. Everything else is installed into .venv.
+PYTHON ?= python3
+MODEL ?= build/decoder/model.onnx
+FUZZ_SECONDS ?= 1200
+VENV := $(CURDIR)/.venv
+BIN := $(VENV)/bin
+DEVELOP := VIRTUAL_ENV="$(VENV)" "$(BIN)/maturin" develop --quiet --extras cpu
+export PYO3_PYTHON := $(BIN)/python
+
+.PHONY: run test lint format docs bench soak fuzz dist release checked
+
+run: release
+	@test -e "$(MODEL)" -o "$(origin MODEL)" != file || "$(BIN)/python" -m benches.decoder tiny "$(MODEL)"
+	@mkdir -p build
+	"$(BIN)/fastsim" "$(MODEL)" build/simplified.onnx
+
+test: checked
+	cargo test --quiet --profile checked -p fastsim-core --lib
+	cargo test --quiet --profile checked -p fastsim-core --lib --features portable weights
+	"$(BIN)/pytest" -q
+
+lint: checked
+	cargo fmt --all --check
+	rustfmt --check --edition 2024 rust/fuzz/fuzz_targets/*.rs
+	cargo clippy --quiet --workspace --all-targets -- -D warnings
+	cargo clippy --quiet -p fastsim-core --features portable -- -D warnings
+	cargo clippy --quiet --manifest-path rust/fuzz/Cargo.toml --target-dir target -- -D warnings
+	"$(BIN)/ruff" check
+	"$(BIN)/ruff" format --check
+	"$(BIN)/mypy"
+	"$(BIN)/python" -m mypy.stubtest fastsim._core
+
+format: .venv/ready
+	cargo fmt --all
+	"$(BIN)/ruff" format
+
+docs: checked
+	"$(BIN)/python" tests/rules_page.py
+
+# MODELS="a.onnx b.onnx" compares on those instead of on generated decoders.
+bench: release
+	"$(BIN)/pip" install --quiet --group bench
+	"$(BIN)/python" -m benches.compare $(MODELS)
+	"$(BIN)/python" -m benches.scale
+	"$(BIN)/python" -m benches.numpy_transpose
+	cargo bench --quiet -p fastsim-core --bench core
+
+soak: checked
+	"$(BIN)/pytest" -q -m soak
+	PYTHONPATH=tests "$(BIN)/python" -m differential --graphs 100000 --jobs 2 --all-rules
+
+# Needs `cargo install cargo-fuzz` and a nightly toolchain.
+fuzz: .venv/ready
+	PYTHONPATH=tests "$(BIN)/python" -m differential.seeds build/fuzz 2000
+	cargo +nightly fuzz run --fuzz-dir rust/fuzz --debug-assertions model build/fuzz -- \
+		-max_total_time=$(FUZZ_SECONDS) -timeout=10 -malloc_limit_mb=1100
+
+dist: .venv/ready
+	"$(BIN)/maturin" build --release --sdist --out dist
+
+# The extension module, built for speed or with its checks on.
+release checked: .venv/ready
+	$(DEVELOP) --profile $@
+
+.venv/ready: pyproject.toml
+	$(PYTHON) -m venv .venv
+	"$(BIN)/pip" install --quiet --upgrade pip
+	"$(BIN)/pip" install --quiet --group dev onnx onnxruntime
+	touch $@
