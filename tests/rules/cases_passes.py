@@ -9,6 +9,13 @@ X = "float[N,2] x"
 fires("dead-code", "a chain", X, "a = Add(x, float[2]) b = Abs(a) y = Neg(x)", "Neg(x)")
 POOL = "y, y2 = MaxPool<kernel_shape=[2]>(x)"
 fires("dead-indices", "unread", "float[N,2,4] x", POOL.replace("y2", "indices"), "MaxPool")
+fires(
+    "dead-indices",
+    "read only by dead code",
+    "float[N,2,4] x",
+    f"{POOL.replace('y2', 'indices')} unread = Neg(indices)",
+    "MaxPool",
+)
 declines("dead-indices", "an output", "float[N,2,4] x", POOL)
 fires("dead-code", "an optional output", X, "y, m, d = LayerNormalization(x, float[2])", "LayerNormalization")
 fires(
@@ -31,6 +38,22 @@ fires(
     f"{X}, bool c",
     f"u, y = {BRANCHES}",
     "If<else_branch={Neg},then_branch={Abs}>(c)",
+)
+fires(
+    "dead-code",
+    "an output of an If that only dead code reads",
+    f"{X}, bool c",
+    f"u, y = {BRANCHES} unread = Neg(u)",
+    "If<else_branch={Neg},then_branch={Abs}>(c)",
+)
+fires(
+    "dead-indices",
+    "returned by a branch, and then unread",
+    "float[N,2,4] x, bool c",
+    """u, y = If(c) <
+    then_branch = t () => (int64[N,2,3] i, float[N,2,3] a) { a, i = MaxPool<kernel_shape=[2]>(x) },
+    else_branch = e () => (int64[N,2,3] j, float[N,2,3] b) { n = Neg(x) b, j = MaxPool<kernel_shape=[2]>(n) }>""",
+    "If<else_branch={Neg MaxPool},then_branch={MaxPool}>(c)",
 )
 declines("dead-code", "the outputs of an If", f"{X}, bool c", f"y, y2 = {BRANCHES}")
 fires("dead-code", "what a Loop stacks", X, f"k, u, y = {TRIPS}", "Loop<body={Identity Neg Abs}>(3, _, x).1")

@@ -11,29 +11,38 @@ use crate::rules::table::{DEAD_CODE, DEAD_INDICES};
 
 /// Patches clear up after themselves, so this finds what was dead in the input, and outputs that fell out of use.
 pub fn remove_dead_code(graph: &mut Graph, ledger: &mut Ledger) {
-    for scope in open_scopes(graph).into_iter().rev() {
-        let nodes: Vec<NodeId> = graph
-            .scope(scope)
-            .nodes()
-            .filter(|node| node.outputs().any(|output| !output.is_used()))
-            .map(|node| node.id)
-            .collect();
-        for id in nodes.into_iter().rev() {
-            let node = graph.node(id);
-            if !node.is_unused() {
-                drop_optional_outputs(graph, id, ledger);
-                drop_returned_outputs(graph, id, ledger);
-            } else if ledger.admit(&DEAD_CODE, || node.describe()) {
-                graph.remove_node(id);
-            }
+    // Inner scopes go first, so an output that an If or a Loop drops leaves work in its bodies for another round.
+    loop {
+        let steps = ledger.steps;
+        for scope in open_scopes(graph).into_iter().rev() {
+            clear_scope(graph, scope, ledger);
         }
-        let unused = graph.scope(scope).initializers().filter(|value| !value.is_used() && !value.is_input());
-        let unused: Vec<ValueId> = unused
-            .filter(|value| ledger.admit(&DEAD_CODE, || format!("the constant {:?}", value.name())))
-            .map(|value| value.id)
-            .collect();
-        graph.remove_unused(unused);
+        if ledger.steps == steps {
+            return;
+        }
     }
+}
+
+fn clear_scope(graph: &mut Graph, scope: ScopeId, ledger: &mut Ledger) {
+    let nodes: Vec<NodeId> = graph.scope(scope).nodes().map(|node| node.id).collect();
+    for id in nodes.into_iter().rev() {
+        let node = graph.node(id);
+        if node.outputs().all(Value::is_used) {
+            continue;
+        }
+        if !node.is_unused() {
+            drop_optional_outputs(graph, id, ledger);
+            drop_returned_outputs(graph, id, ledger);
+        } else if ledger.admit(&DEAD_CODE, || node.describe()) {
+            graph.remove_node(id);
+        }
+    }
+    let unused = graph.scope(scope).initializers().filter(|value| !value.is_used() && !value.is_input());
+    let unused: Vec<ValueId> = unused
+        .filter(|value| ledger.admit(&DEAD_CODE, || format!("the constant {:?}", value.name())))
+        .map(|value| value.id)
+        .collect();
+    graph.remove_unused(unused);
 }
 
 /// Not for Split or BatchNormalization, where the number of outputs selects what the node does.
