@@ -58,6 +58,9 @@ SWAPPED = f"{DIMS} t = Concat<axis=0>(m, n, [6]) a = Flatten<axis=0>(x) y = Resh
 fires("merge-views", "a computed target with allowzero", X, SWAPPED, "Shape Shape Concat Reshape")
 declines("merge-views", "a 0 would copy another dim", X, "a = Unsqueeze(x, [0]) y = Reshape(a, [0,0,0,2,3])", opset=13)
 declines("merge-views", "the first is an output", X, "y = Unsqueeze(x, [0]) y2 = Unsqueeze(y, [0])")
+MASK = "a = Unsqueeze(x, [1]) y = Unsqueeze(a, [2])"
+declines("merge-views", "an attention mask", "int64[N,M] x", MASK)
+fires("merge-views", "floats are no attention mask", "float[N,M] x", MASK, "Unsqueeze(x, [1,2])")
 declines("merge-views", "a real Transpose", X, "a = Transpose(x) y = Reshape(a, [-1])")
 
 fires(
