@@ -91,8 +91,12 @@ impl DType {
 
     /// Floats of one byte and types of less. Which of Identity, Transpose and the views take one depends on the opset
     /// and on the runtime, so no rewrite brings in such a node.
-    pub fn is_narrow(self) -> bool {
+    pub fn is_float8_or_sub_byte(self) -> bool {
         self.bits().is_some_and(|bits| bits <= 8) && self.integer_range().is_none()
+    }
+
+    pub fn is_narrow(self) -> bool {
+        self.is_float8_or_sub_byte()
     }
 
     pub fn is_half(self) -> bool {

@@ -179,7 +179,7 @@ impl Tensor {
         self.numbers()?.into_iter().map(integer).collect()
     }
 
-    /// The number that every element is, bit for bit.
+    /// The number that every element is, bit for bit. A failed read is left to [`crate::weights::watching`].
     pub fn fill(&self) -> Option<Number> {
         let (data, mut first) = (self.data().ok().filter(|data| data.size() > 0)?, [0; 16]);
         let first = &mut first[..self.dtype().width()?];
@@ -208,10 +208,10 @@ impl Tensor {
         let mut data = Permuted::over(self.data()?, width, &sizes, perm);
         if data.is_scattered() && self.data()?.is_scattered() {
             // One permutation read through another would fetch single elements.
-            data = Permuted::over(&scratch.settle(self.data()?)?, width, &sizes, perm);
+            data = Permuted::over(&scratch.materialize(self.data()?)?, width, &sizes, perm);
         }
         if self.is_small() {
-            data = scratch.settle(&data)?;
+            data = scratch.materialize(&data)?;
         }
         Ok(self.with(&perm.iter().map(|&axis| self.dims()[axis]).collect::<Vec<_>>(), Elements::Raw(data)))
     }

@@ -1,12 +1,13 @@
 //! A tensor's bytes: present, stored elsewhere, or computed as they are read.
 
+use std::any::Any;
 use std::borrow::Cow;
 use std::ops::Range;
 use std::sync::Arc;
 
 use xxhash_rust::xxh3::Xxh3;
 
-use super::{Permuted, Scaled, Span};
+use super::{Derived, Span};
 use crate::{Result, platform};
 
 /// How much of a weight is held at once while it is scanned.
@@ -16,8 +17,7 @@ const SCAN_BYTES: u64 = 4 << 20;
 pub enum Data {
     Memory(Arc<[u8]>),
     Stored(Span),
-    Permuted(Arc<Permuted>),
-    Scaled(Arc<Scaled>),
+    Derived(Arc<dyn Derived>),
 }
 
 impl From<Vec<u8>> for Data {
@@ -26,13 +26,23 @@ impl From<Vec<u8>> for Data {
     }
 }
 
+impl<Recipe: Derived> From<Recipe> for Data {
+    fn from(recipe: Recipe) -> Self {
+        Self::Derived(Arc::new(recipe))
+    }
+}
+
 impl Data {
+    /// The last step of the recipe, if it is of this kind.
+    pub(super) fn derived<Recipe: Derived>(&self) -> Option<&Recipe> {
+        if let Self::Derived(derived) = self { (&**derived as &dyn Any).downcast_ref() } else { None }
+    }
+
     pub fn size(&self) -> u64 {
         match self {
             Self::Memory(bytes) => bytes.len() as u64,
             Self::Stored(span) => span.length,
-            Self::Permuted(permuted) => permuted.base().size(),
-            Self::Scaled(scaled) => scaled.base().size(),
+            Self::Derived(derived) => derived.size(),
         }
     }
 
@@ -44,8 +54,10 @@ impl Data {
                 Ok(())
             }
             Self::Stored(span) => span.source.read_at(span.offset + offset, buffer),
-            Self::Permuted(permuted) => permuted.read_at(offset, buffer),
-            Self::Scaled(scaled) => scaled.read_at(offset, buffer),
+            Self::Derived(derived) => {
+                debug_assert!((offset as usize | buffer.len()).is_multiple_of(derived.width()));
+                derived.read_at(offset, buffer)
+            }
         }
     }
 
@@ -64,11 +76,10 @@ impl Data {
         (0..size).step_by(step as usize).map(move |start| start..size.min(start + step))
     }
 
-    fn piece_size(&self, limit: u64) -> u64 {
+    pub(super) fn piece_size(&self, limit: u64) -> u64 {
         match self {
             Self::Memory(_) | Self::Stored(_) => limit,
-            Self::Permuted(permuted) => permuted.piece_size(limit),
-            Self::Scaled(scaled) => scaled.base().piece_size(limit),
+            Self::Derived(derived) => derived.piece_size(limit),
         }
     }
 
@@ -142,11 +153,7 @@ impl Data {
 
     /// Whether a short read may touch many places of the source.
     pub fn is_scattered(&self) -> bool {
-        match self {
-            Self::Memory(_) | Self::Stored(_) => false,
-            Self::Permuted(_) => true,
-            Self::Scaled(scaled) => scaled.base().is_scattered(),
-        }
+        matches!(self, Self::Derived(derived) if derived.is_scattered())
     }
 
     /// Announces that all of the data is about to be read.
@@ -158,8 +165,7 @@ impl Data {
                     platform::prefetch(file, span.offset, span.length);
                 }
             }
-            Self::Permuted(permuted) => permuted.base().prefetch(),
-            Self::Scaled(scaled) => scaled.base().prefetch(),
+            Self::Derived(derived) => derived.base().prefetch(),
         }
     }
 }

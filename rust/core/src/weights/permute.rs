@@ -4,12 +4,11 @@
 //! that fit the cache, and each strip is transposed straight into its place.
 
 use std::ops::Range;
-use std::sync::Arc;
 
 use smallvec::SmallVec;
 
-use super::Data;
 use super::kernel::{self, Matrix};
+use super::{Data, Derived};
 use crate::Result;
 
 type Axes<T> = SmallVec<[T; 4]>;
@@ -41,9 +40,9 @@ impl Permuted {
         sorted.sort_unstable();
         let dims: Axes<usize> = sorted.iter().map(|group| group.iter().map(|&axis| dims[axis]).product()).collect();
         let perm: Axes<usize> = groups.iter().map(|group| sorted.partition_point(|other| other < group)).collect();
-        match base {
-            Data::Permuted(earlier) if earlier.is_undone_by(&dims, &perm) => earlier.base.clone(),
-            _ => Data::Permuted(Arc::new(Self { base: base.clone(), width, dims, perm })),
+        match base.derived::<Self>() {
+            Some(earlier) if earlier.is_undone_by(&dims, &perm) => earlier.base.clone(),
+            _ => Self { base: base.clone(), width, dims, perm }.into(),
         }
     }
 
@@ -51,37 +50,8 @@ impl Permuted {
         self.output_dims()[..] == *dims && perm.iter().enumerate().all(|(axis, &from)| self.perm[from] == axis)
     }
 
-    pub(super) fn base(&self) -> &Data {
-        &self.base
-    }
-
     fn output_dims(&self) -> Axes<usize> {
         self.perm.iter().map(|&axis| self.dims[axis]).collect()
-    }
-
-    /// Pieces of whole output rows, all about equally large: each piece costs one read for every input row.
-    pub(super) fn piece_size(&self, limit: u64) -> u64 {
-        let rows = strides(&self.output_dims(), self.width);
-        let row = rows.iter().map(|&row| row as u64).find(|&row| row <= limit).unwrap_or(limit);
-        let count = self.base.size() / row;
-        count.div_ceil(count.div_ceil(limit / row)) * row
-    }
-
-    pub(super) fn read_at(&self, offset: u64, mut buffer: &mut [u8]) -> Result<()> {
-        let dims = self.output_dims();
-        let output_strides = strides(&dims, self.width);
-        let first = offset as usize / self.width;
-        let mut strip = Vec::new();
-        for block in blocks(&dims, first..first + buffer.len() / self.width, usize::MAX) {
-            let (place, rest) = buffer.split_at_mut(volume(&block) * self.width);
-            let (mut ranges, mut steps) = (block.clone(), output_strides.clone());
-            for (axis, &from) in self.perm.iter().enumerate() {
-                (ranges[from], steps[from]) = (block[axis].clone(), output_strides[axis]);
-            }
-            self.read_block(&ranges, &steps, place, &mut strip)?;
-            buffer = rest;
-        }
-        Ok(())
     }
 
     /// Copies a block of the base to `place`, where a step along each of the base's axes is `steps` bytes.
@@ -131,6 +101,45 @@ impl Permuted {
                 kernel::transpose(self.width, rows, columns, from, to);
             }
         }
+    }
+}
+
+impl Derived for Permuted {
+    fn base(&self) -> &Data {
+        &self.base
+    }
+
+    fn width(&self) -> usize {
+        self.width
+    }
+
+    fn is_scattered(&self) -> bool {
+        true
+    }
+
+    /// Pieces of whole output rows, all about equally large: each piece costs one read for every input row.
+    fn piece_size(&self, limit: u64) -> u64 {
+        let rows = strides(&self.output_dims(), self.width);
+        let row = rows.iter().map(|&row| row as u64).find(|&row| row <= limit).unwrap_or(limit);
+        let count = self.base.size() / row;
+        count.div_ceil(count.div_ceil(limit / row)) * row
+    }
+
+    fn read_at(&self, offset: u64, mut buffer: &mut [u8]) -> Result<()> {
+        let dims = self.output_dims();
+        let output_strides = strides(&dims, self.width);
+        let first = offset as usize / self.width;
+        let mut strip = Vec::new();
+        for block in blocks(&dims, first..first + buffer.len() / self.width, usize::MAX) {
+            let (place, rest) = buffer.split_at_mut(volume(&block) * self.width);
+            let (mut ranges, mut steps) = (block.clone(), output_strides.clone());
+            for (axis, &from) in self.perm.iter().enumerate() {
+                (ranges[from], steps[from]) = (block[axis].clone(), output_strides[axis]);
+            }
+            self.read_block(&ranges, &steps, place, &mut strip)?;
+            buffer = rest;
+        }
+        Ok(())
     }
 }
 

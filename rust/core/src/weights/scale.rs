@@ -1,10 +1,8 @@
 //! A weight with a factor for each channel, applied as it is read.
 
-use std::sync::Arc;
-
 use half::f16;
 
-use super::Data;
+use super::{Data, Derived};
 use crate::Result;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -12,6 +10,16 @@ pub enum Float {
     Half,
     Single,
     Double,
+}
+
+impl Float {
+    pub fn width(self) -> usize {
+        match self {
+            Self::Half => 2,
+            Self::Single => 4,
+            Self::Double => 8,
+        }
+    }
 }
 
 /// Element `i` is element `i` of the base times `factors[i / run % factors.len()]`.
@@ -25,31 +33,13 @@ pub struct Scaled {
 impl Scaled {
     pub fn over(base: &Data, float: Float, mut factors: Vec<f64>, run: u64) -> Data {
         let mut base = base;
-        if let Data::Scaled(earlier) = base
+        if let Some(earlier) = base.derived::<Self>()
             && (earlier.run, earlier.factors.len()) == (run, factors.len())
         {
             factors.iter_mut().zip(&earlier.factors).for_each(|(factor, earlier)| *factor *= earlier);
             base = &earlier.base;
         }
-        Data::Scaled(Arc::new(Self { base: base.clone(), float, factors, run }))
-    }
-
-    pub(super) fn base(&self) -> &Data {
-        &self.base
-    }
-
-    pub(super) fn read_at(&self, offset: u64, buffer: &mut [u8]) -> Result<()> {
-        self.base.read_at(offset, buffer)?;
-        match self.float {
-            Float::Half => self.apply(offset, buffer, |x, by| {
-                f16::from_f32((f16::from_le_bytes(x).to_f64() * by) as f32).to_le_bytes()
-            }),
-            Float::Single => {
-                self.apply(offset, buffer, |x, by| ((f64::from(f32::from_le_bytes(x)) * by) as f32).to_le_bytes());
-            }
-            Float::Double => self.apply(offset, buffer, |x, by| (f64::from_le_bytes(x) * by).to_le_bytes()),
-        }
-        Ok(())
+        Self { base: base.clone(), float, factors, run }.into()
     }
 
     fn apply<const WIDTH: usize>(
@@ -69,5 +59,29 @@ impl Scaled {
             }
             (rest, left_in_run) = (later, self.run);
         }
+    }
+}
+
+impl Derived for Scaled {
+    fn base(&self) -> &Data {
+        &self.base
+    }
+
+    fn width(&self) -> usize {
+        self.float.width()
+    }
+
+    fn read_at(&self, offset: u64, buffer: &mut [u8]) -> Result<()> {
+        self.base.read_at(offset, buffer)?;
+        match self.float {
+            Float::Half => self.apply(offset, buffer, |x, by| {
+                f16::from_f32((f16::from_le_bytes(x).to_f64() * by) as f32).to_le_bytes()
+            }),
+            Float::Single => {
+                self.apply(offset, buffer, |x, by| ((f64::from(f32::from_le_bytes(x)) * by) as f32).to_le_bytes());
+            }
+            Float::Double => self.apply(offset, buffer, |x, by| (f64::from_le_bytes(x) * by).to_le_bytes()),
+        }
+        Ok(())
     }
 }

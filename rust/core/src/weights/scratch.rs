@@ -2,6 +2,7 @@
 
 use std::sync::{Arc, Mutex, PoisonError};
 
+use super::watch::{checkpoint, remember};
 use super::{Data, Source, Span};
 use crate::{Error, Result, platform};
 
@@ -25,8 +26,12 @@ impl Scratch {
         self.collect(bytes.len() as u64, |append| append(bytes))
     }
 
-    /// Carries out whatever is pending on `data`.
     pub fn settle(&self, data: &Data) -> Result<Data> {
+        self.materialize(data)
+    }
+
+    /// Carries out whatever is pending on `data`.
+    pub fn materialize(&self, data: &Data) -> Result<Data> {
         self.collect(data.size(), |append| data.all(|_, piece| append(piece).map(|()| true)).map(drop))
     }
 
@@ -41,20 +46,21 @@ impl Scratch {
             let mut bytes = Vec::new();
             produce(&mut |piece| {
                 bytes.extend_from_slice(piece);
-                Ok(())
+                checkpoint()
             })?;
             state.in_memory += bytes.len() as u64;
             return Ok(bytes.into());
         }
+        let failed = |cause| remember(Error::Scratch(cause));
         let source = match &state.file {
             Some(source) => source.clone(),
-            None => state.file.insert(Source::file(tempfile::tempfile().map_err(Error::Scratch)?, None)).clone(),
+            None => state.file.insert(Source::file(tempfile::tempfile().map_err(failed)?, None)).clone(),
         };
         let (file, offset) = (source.as_file().expect("made from a file"), state.in_file);
         produce(&mut |piece| {
-            platform::write_at(file, state.in_file, piece).map_err(Error::Scratch)?;
+            platform::write_at(file, state.in_file, piece).map_err(failed)?;
             state.in_file += piece.len() as u64;
-            Ok(())
+            checkpoint()
         })?;
         Ok(Data::Stored(Span { length: state.in_file - offset, source, offset }))
     }

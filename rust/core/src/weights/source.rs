@@ -7,7 +7,11 @@ use std::time::SystemTime;
 
 use bstr::{BStr, BString};
 
+use super::watch::{checkpoint, remember};
 use crate::{Error, Result, platform};
+
+/// A long read stops this often to look for an interrupt.
+const STEP_BYTES: usize = 16 << 20;
 
 enum Backing {
     Memory(Box<dyn AsRef<[u8]> + Send + Sync>),
@@ -68,6 +72,11 @@ impl Source {
     }
 
     pub fn read_at(&self, offset: u64, buffer: &mut [u8]) -> Result<()> {
+        let mut steps = (offset..).step_by(STEP_BYTES).zip(buffer.chunks_mut(STEP_BYTES));
+        steps.try_for_each(|(offset, step)| checkpoint().and_then(|()| self.read_step(offset, step)))
+    }
+
+    fn read_step(&self, offset: u64, buffer: &mut [u8]) -> Result<()> {
         match &self.backing {
             Backing::Memory(bytes) => {
                 buffer.copy_from_slice(&(**bytes).as_ref()[offset as usize..][..buffer.len()]);
@@ -80,7 +89,8 @@ impl Source {
     fn error(&self, cause: io::Error) -> Error {
         let name = self.location().map_or("the model file".into(), |location| format!("the data file {location:?}"));
         let shrank = cause.kind() == io::ErrorKind::UnexpectedEof;
-        Error::Read { name, cause: if shrank { io::Error::other("it changed after it was opened") } else { cause } }
+        let cause = if shrank { io::Error::other("it changed after it was opened") } else { cause };
+        remember(Error::Read { name, cause })
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::{Data, Scratch};
+use super::{Data, Scratch, checkpoint};
 use crate::Result;
 
 /// The windows on all sources together hold about this much, if that lets each hold its whole source.
@@ -10,6 +10,8 @@ const RESIDENT_BYTES: u64 = 16 << 20;
 /// Otherwise a window is small, because ranges may come in any order.
 const WINDOW_BYTES: usize = 16 << 10;
 const OUTPUT_BYTES: usize = 1 << 20;
+/// Ranges may be empty, and so neither read nor write.
+const RANGES_PER_CHECKPOINT: usize = 1 << 16;
 
 pub struct Splicer<'s> {
     windows: Vec<Window>,
@@ -29,7 +31,8 @@ impl<'s> Splicer<'s> {
         let are_resident = sources.iter().map(|source| source.size()).sum::<u64>() <= RESIDENT_BYTES;
         let window = |&source: &&Data| {
             let capacity = if are_resident { RESIDENT_BYTES as usize } else { WINDOW_BYTES };
-            let source = if source.is_scattered() && !are_resident { scratch.settle(source)? } else { source.clone() };
+            let source =
+                if source.is_scattered() && !are_resident { scratch.materialize(source)? } else { source.clone() };
             Ok(Window { source, capacity, start: 0, bytes: Vec::new() })
         };
         Ok(Self { windows: sources.iter().map(window).collect::<Result<_>>()?, scratch })
@@ -39,7 +42,10 @@ impl<'s> Splicer<'s> {
     pub fn splice(&mut self, size: u64, ranges: impl Iterator<Item = (usize, Range<usize>)>) -> Result<Data> {
         self.scratch.collect(size, |append| {
             let mut output = Vec::new();
-            for (source, mut range) in ranges {
+            for (index, (source, mut range)) in ranges.enumerate() {
+                if index.is_multiple_of(RANGES_PER_CHECKPOINT) {
+                    checkpoint()?;
+                }
                 while !range.is_empty() {
                     let bytes = self.windows[source].read(range.clone())?;
                     output.extend_from_slice(bytes);
