@@ -23,7 +23,7 @@ pub mod weights;
 pub use error::{Error, Result};
 pub use explain::Explanation;
 pub use host::{Answer, Evaluated, Host, Isolated};
-pub use options::{Growth, Options};
+pub use options::*;
 pub use pipeline::{Simplified, prepare, simplify};
 pub use report::Report;
 pub use rewrite::{Rule, Step};
