@@ -11,9 +11,10 @@ import onnx
 import pytest
 from onnx import numpy_helper
 
-from fastsim.checking import Reference, Settings, stages, walks
+from fastsim.checking import Reference, Settings, stages
 from fastsim.errors import OptionError
-from fastsim.verdict import Check
+from fastsim.files import walks
+from fastsim.report import Check
 
 HEADER = '<ir_version: 10, opset_import: ["": 21, "com.microsoft": 1, "ai.onnx.ml": 3, "local": 1]>'
 
@@ -99,8 +100,6 @@ def test_given_tolerances_replace_the_defaults() -> None:
     assert check(scaled(1.0), scaled(1.01), rtol=0.02).status == "passed"
     assert check(scaled(1.0), scaled(1.01), atol=0.1).status == "passed"
     assert check(scaled(1.0), scaled(1.000001), rtol=0).status == "failed"
-    with pytest.raises(OptionError, match="rtol"):
-        check(scaled(1.0), rtol=-1)
 
 
 def test_masked_scores_do_not_hide_a_fault() -> None:

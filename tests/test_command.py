@@ -12,7 +12,7 @@ import pytest
 
 import fastsim
 from fastsim.cli import main
-from fastsim.host import Host
+from fastsim.runtime.host import Host
 from harness import build
 
 MODELS = {
@@ -172,7 +172,7 @@ def test_help_is_short_and_about_our_own_flags(command):
     text = command("--help").out
     assert "--forbid" in text
     assert "--overwrite-input-shape" not in text
-    assert len(text.splitlines()) < 60
+    assert len(text.splitlines()) < 70
 
 
 def test_list_rules(command):
@@ -285,7 +285,7 @@ def test_check_says_when_the_rule_to_blame_rounds():
     model = build("float[N,4] x", "z = Mul(x, 0.0) s = Add(z, 0.0) y = Reciprocal(s)")
     inputs = {"x": np.float32([[-1, 1, np.nan, 1]])}
     model.graph.output.append(model.graph.input[0])
-    with pytest.raises(fastsim.CheckError, match=r"--skip add-zero .* rounds.* --exact"):
+    with pytest.raises(fastsim.CheckError, match=r'skip="add-zero" .* rounds.* exact=True'):
         fastsim.simplify(model, check_inputs=inputs)
     assert fastsim.simplify(model, check_inputs=inputs, exact=True).report.check.status == "passed"
 

@@ -11,7 +11,7 @@ import fastsim
 from fastsim import compat
 from fastsim.cli import main
 from fastsim.compat import like_onnxsim, like_onnxslim, simplify, slim
-from fastsim.host import Host
+from fastsim.runtime.host import Host
 
 MODEL = """<ir_version: 9, opset_import: ["": 17]>
 g (float[n,1,4,4] x) => (float[n,1,4,4] y, float[n,1,4,4] extra)

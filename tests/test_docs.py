@@ -10,8 +10,8 @@ import onnx
 import pytest
 
 import fastsim
-from fastsim import arguments, compat
-from fastsim.cli import main
+from fastsim import compat
+from fastsim.cli import arguments, main
 
 ROOT = Path(__file__).parent.parent
 PAGES = ["README.md", *(f"docs/{name}.md" for name in ("tutorial", "reference", "migrating", "next-tools"))]

@@ -11,7 +11,7 @@ import pytest
 import fastsim
 from differential.generate import generate
 from fastsim.errors import Refusal
-from fastsim.host import Host
+from fastsim.runtime.host import Host
 
 GRAPHS, MUTANTS = 150, 100
 # Varints for 2**31 - 1, 2**62 and -1, which land in lengths, dims and attributes.

@@ -3,10 +3,10 @@
 from collections.abc import Callable
 from typing import Any, final
 
-from fastsim.host import Host
-from fastsim.request import Request
+from fastsim.options import Request
+from fastsim.runtime.host import Host
 
-__all__ = ["MAX_MESSAGE_BYTES", "VERSION", "Encoded", "Model", "data_locations", "rules"]
+__all__ = ["MAX_MESSAGE_BYTES", "VERSION", "Encoded", "Model", "data_locations", "rename", "rules"]
 
 VERSION: str
 MAX_MESSAGE_BYTES: int
@@ -15,16 +15,7 @@ MAX_MESSAGE_BYTES: int
 class Model:
     """A decoded and simplified model. It holds its files open, and never changes."""
 
-    def __new__(
-        cls,
-        source: int | bytes,
-        request: Request,
-        host: Host,
-        *,
-        rewrite: bool = True,
-        stop_after: int | None = None,
-        trace: bool = False,
-    ) -> Model:
+    def __new__(cls, source: int | bytes, request: Request, host: Host, *, rewrite: bool = True) -> Model:
         """Without `rewrite`, only the inputs and outputs are changed as the request says."""
 
     @property
@@ -58,4 +49,7 @@ class Encoded:
         """The tensor whose offset in an `indexed` model is `index`."""
 
 def data_locations(source: int | bytes) -> list[bytes]: ...
+def rename(old: str, new: str) -> None:
+    """As `os.replace`, but on Windows it also replaces a file that is open."""
+
 def rules() -> list[tuple[str, str, bool]]: ...

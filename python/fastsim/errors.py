@@ -4,10 +4,15 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from fastsim.text import printable
-
 if TYPE_CHECKING:
     from fastsim.report import Report
+
+
+def printable(text: str) -> str:
+    """Spell out control characters, so that a name in a model cannot steer a terminal or forge a line."""
+    if text.isprintable():
+        return text
+    return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)
 
 
 class FastsimError(Exception):

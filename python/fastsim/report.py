@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from fastsim import _core
-from fastsim.text import format_bytes, printable
-from fastsim.verdict import Check
+from fastsim.errors import printable
 
 FORMAT_VERSION = 1
 
@@ -37,6 +36,26 @@ class Explanation(NamedTuple):
 
     def __str__(self) -> str:
         return f"{self.nodes} {self.operator}: {self.reason} ({'' if self.nodes == 1 else 'such as '}{self.example})"
+
+
+class Difference(NamedTuple):
+    """How far one output of the result strayed from the original's, over all runs."""
+
+    output: str
+    largest: float
+    """The largest absolute difference; infinite if shapes, types or the places of NaN differ."""
+    within_tolerance: bool
+
+
+class Check(NamedTuple):
+    """The outcome of running the original and the result side by side."""
+
+    status: Literal["passed", "failed", "unchecked"]
+    reason: str = ""
+    """Why it failed or could not be checked."""
+    differences: tuple[Difference, ...] = ()
+    runs: tuple[str, ...] = ()
+    """The sizes and switches of each run, such as `batch=2, sequence=5, use_cache=True`."""
 
 
 class Report(NamedTuple):
@@ -112,6 +131,13 @@ def _table(before: Summary, after: Summary) -> Iterator[Line]:
         text = f"{name:{width}}  {old:>9}  {new:>9}  {f'{change:+,}' if change else '':>9}"
         yield text.rstrip(), style if index < len(counts) else f"bold {style}"
     yield f"{'Size':{width}}  {format_bytes(before.size):>9}  {format_bytes(after.size):>9}", "bold"
+
+
+def format_bytes(count: int) -> str:
+    for unit, size in (("GB", 10**9), ("MB", 10**6), ("KB", 10**3)):
+        if count >= size:
+            return f"{count / size:.1f} {unit}"
+    return f"{count} B"
 
 
 def _explanations(report: Report) -> Iterator[Line]:

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from fastsim import _core, saving
-from fastsim.destination import Destination
-from fastsim.loading import Input
-from fastsim.report import Explanation, Report, Summary
-from fastsim.request import WEIGHTS, Path, Request, Weights, one_of
-from fastsim.verdict import Check
+from fastsim import _core
+from fastsim.files import saving
+from fastsim.files.destination import Destination
+from fastsim.files.loading import Input
+from fastsim.options import Path, Request, Weights
+from fastsim.report import Check, Explanation, Report, Summary
 
 if TYPE_CHECKING:
     import onnx
@@ -32,14 +32,15 @@ class Result:
 
     def save(self, path: Path, *, weights: Weights | None = None) -> None:
         """Write the model. `weights` is "auto", "inline" or "external"; by default, what `simplify` was given."""
-        self._save(Destination(path, self._source), one_of("weights", weights or self._request.weights, WEIGHTS))
-
-    def _save(self, destination: Destination, weights: Weights, progress: saving.Progress = lambda *_: None) -> None:
-        self._saved = saving.save(self._model, destination, weights, self._request.reuse_weights, progress)
+        request = self._request.read({"weights": weights})
+        request.ensure_consistent()
+        with saving.Transaction() as transaction:
+            transaction.stage(self._model, Destination(path, self._source), request, lambda *_: None)
+            (self._saved,) = transaction.commit()
 
     def to_proto(self) -> onnx.ModelProto:
         """A new `ModelProto`, with all its weights loaded."""
-        from fastsim.protos import to_proto
+        from fastsim.files.protos import to_proto
 
         proto = to_proto(self._model)
         self._model.ensure_unchanged()

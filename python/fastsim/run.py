@@ -1,17 +1,17 @@
-"""One run from start to end: load, simplify, explain, check, save."""
+"""A run has three steps: simplify a model, stage its files, and commit all that is staged."""
 
 from __future__ import annotations
 
 from typing import Any
 
-from fastsim import _core, saving
-from fastsim.destination import Destination
+from fastsim import _core
 from fastsim.errors import CheckError, ForbiddenError, ModelError, RejectedError
-from fastsim.host import Host, require_runtime
-from fastsim.loading import Input, Source
-from fastsim.request import CheckRequest, Path, Request
+from fastsim.files.destination import Destination
+from fastsim.files.loading import GivenModel, Input
+from fastsim.files.saving import Transaction
+from fastsim.options import Path, Request
 from fastsim.result import Result
-from fastsim.verdict import Check
+from fastsim.runtime.host import Host, require_runtime
 
 
 class Observer:
@@ -29,34 +29,55 @@ class Observer:
         pass
 
 
-def run(model: Source, output: Path | None, request: Request, observer: Observer | None = None) -> Result:
+def run(model: GivenModel, output: Path | None, request: Request, observer: Observer | None = None) -> Result:
     observer = observer or Observer()
-    saving.ensure_compatible(request.weights, request.reuse_weights)
-    if request.exact or request.check:
-        require_runtime("--check" if request.check else "--exact")
+    result, destination = simplify(model, output, request, observer)
+    if destination:
+        with Transaction() as transaction:
+            stage(result, destination, transaction, observer)
+            commit([result], transaction)
+    return result
+
+
+def simplify(
+    model: GivenModel, output: Path | None, request: Request, observer: Observer
+) -> tuple[Result, Destination | None]:
+    """A result that passes the request's tests, and the place for it. Nothing is written."""
+    request.ensure_consistent()
+    for option, is_wanted in (
+        ("check", request.wants_check),
+        ("calibrate", request.calibrate),
+        ("exact", request.exact),
+    ):
+        if is_wanted:
+            require_runtime(request.spell(option))
     with Input(model) as source:
-        job = _Job(source, request, observer)
-        observer.stage("Simplifying")
-        simplified = job.build(trace=observer.wants_steps)
-        facts = simplified.report()
-        for rule, subject in facts["trace"]:
-            observer.detail(f"{rule}: {subject}")
-        observer.detail(f"{facts['steps']:,} rewrites in {facts['sweeps']} sweeps; {len(source.data_files)} data files")
-        result = Result(simplified, source, request, sorted(job.host.notes))
+        job = Job(source, request, observer)
+        result = job.simplify()
         # Before the check, which may take minutes.
         destination = None if output is None else Destination(output, source)
         if left := [group for operator in request.forbid for group in result._explanations[operator]]:
             raise _rejected(ForbiddenError("forbidden operators are left:", *(f"  {group}" for group in left)), result)
-        if request.check:
-            result._check, blame = job.check(simplified, request.check)
+        if request.wants_check:
+            from fastsim.checking.verdict import judge
+
+            result._check, blame = judge(job, result._model)
             if blame:
-                raise _rejected(
-                    CheckError(f"the check failed, so nothing was written: {result._check.reason}", blame), result
-                )
-    if destination:
-        observer.stage("Saving")
-        result._save(destination, request.weights, observer.progress)
-    return result
+                failure = f"the check failed, so nothing was written: {result._check.reason}"
+                raise _rejected(CheckError(failure, blame), result)
+    return result, destination
+
+
+def stage(result: Result, destination: Destination, transaction: Transaction, observer: Observer) -> None:
+    """Write a result under temporary names."""
+    observer.stage("Saving")
+    transaction.stage(result._model, destination, result._request, observer.progress)
+
+
+def commit(results: list[Result], transaction: Transaction) -> None:
+    """Put results in place. They are in the order in which they were staged."""
+    for result, saved in zip(results, transaction.commit(), strict=True):
+        result._saved = saved
 
 
 def _rejected(error: RejectedError, result: Result) -> RejectedError:
@@ -64,44 +85,27 @@ def _rejected(error: RejectedError, result: Result) -> RejectedError:
     return error
 
 
-class _Job:
+class Job:
+    """An open model and what is asked of it. The check builds it several times over."""
+
     def __init__(self, source: Input, request: Request, observer: Observer) -> None:
         self.source = source
         self.request = request
         self.observer = observer
-        self.host = Host(source)
+        self.host = Host(source, request)
 
-    def build(self, **options: Any) -> _core.Model:
+    def build(self, *, rewrite: bool = True, **changes: Any) -> _core.Model:
+        """`changes` are made to the request, for this once."""
         try:
-            return _core.Model(self.source.contents, self.request, self.host, **options)
+            return _core.Model(self.source.contents, self.request.replace(**changes), self.host, rewrite=rewrite)
         except ModelError as error:
             raise ModelError(f"{self.source.name}: {error.args[0]}") from None
 
-    def check(self, simplified: _core.Model, wanted: CheckRequest) -> tuple[Check, str | None]:
-        """The verdict, and what is to blame if it is a failure."""
-        from fastsim.checking import Reference, Settings
-
-        self.observer.stage("Running the original")
-        settings = Settings(**wanted._asdict(), custom_libraries=self.request.custom_libraries)
-        reference = Reference(self.build(rewrite=False).encode(indexed=True), settings)
-        self.observer.stage("Running the result")
-        verdict = reference.compare(simplified.encode(indexed=True))
-        if verdict.status != "failed":
-            return verdict, None
-
-        # The result after `good` rewrites agrees with the original, and the one after `bad` does not.
-        good, bad = -1, simplified.report()["steps"]
-        while bad - good > 1:
-            middle = (good + bad) // 2
-            self.observer.stage(f"Looking for the cause among {bad - good:,} rewrites")
-            if reference.compare(self.build(stop_after=middle).encode(indexed=True)).status == "failed":
-                bad = middle
-            else:
-                good = middle
-        if steps := self.build(stop_after=bad, trace=True).report()["trace"]:
-            rule, subject = steps[-1]
-            blame = f"The rule {rule} causes it, at {subject}: --skip {rule} avoids it."
-            if any(name == rule and rounds for name, _, rounds in _core.rules()):
-                blame += " That rule rounds, and some models magnify the last bits; --exact turns off all such rules."
-            return verdict, blame
-        return verdict, "No rule causes it" + (": converting the opset does." if self.request.opset else ".")
+    def simplify(self) -> Result:
+        self.observer.stage("Simplifying")
+        model = self.build(trace=self.observer.wants_steps)
+        facts, data_files = model.report(), len(self.source.data_files)
+        for rule, subject in facts["trace"]:
+            self.observer.detail(f"{rule}: {subject}")
+        self.observer.detail(f"{facts['steps']:,} rewrites in {facts['sweeps']} sweeps; {data_files} data files")
+        return Result(model, self.source, self.request, sorted(self.host.notes))

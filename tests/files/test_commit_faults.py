@@ -81,7 +81,7 @@ def test_an_interrupt_while_writing_leaves_nothing_behind(tmp_path, scene, numbe
     source, out, _ = arrange(tmp_path, scene)
     before = snapshot(tmp_path)
     prelude = f"""
-    from fastsim.terminal import Terminal
+    from fastsim.cli.terminal import Terminal
     Terminal.progress = lambda *_: signal.raise_signal({int(number)})
     """
     process = run_command(source, out, prelude=prelude)
@@ -144,7 +144,7 @@ def test_a_rename_that_fails(tmp_path, monkeypatch, scene, step):
 
 @pytest.mark.parametrize(
     ("call", "name"),
-    [("fastsim.saving.open", "out.onnx"), ("fastsim.saving.open", "in.onnx"), ("os.listdir", "old.bin")],
+    [("fastsim.files.saving.open", "out.onnx"), ("fastsim.files.saving.open", "in.onnx"), ("os.listdir", "old.bin")],
     ids=["read-only", "read-only in place", "unlistable"],
 )
 def test_a_folder_without_permission(tmp_path, monkeypatch, call, name):

@@ -27,7 +27,7 @@ from files.models import (
     write,
 )
 
-NO_PATIENCE = "import fastsim.terminal; fastsim.terminal.PATIENCE_SECONDS = 0"
+NO_PATIENCE = "import fastsim.cli.terminal; fastsim.cli.terminal.PATIENCE_SECONDS = 0"
 ESCAPES = "\x1b]0;title\x07\x1b[2J\x9b2J\nforged"
 MARKUP = "[/bold][red]:smile:"
 

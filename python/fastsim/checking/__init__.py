@@ -1,6 +1,7 @@
 """Runs the original and a candidate in onnxruntime, on the same inputs, and compares their outputs.
 
-`signature`, `sizes`, `data` and `search` find inputs; `stages` and `session` run; `comparison` judges.
+`signature`, `sizes`, `data` and `search` find inputs; `stages` and `session` run; `comparison` judges;
+`verdict` ties them to a job.
 """
 
 from fastsim.checking.interface import Settings, Subject

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 from onnx import ModelProto, TensorProto
 
-from fastsim.checking import walks
+from fastsim.files import walks
 
 _RTOL_BY_ITEMSIZE = {2: 1e-2, 4: 1e-4, 8: 1e-9}
 # Where each layer rounds coarsely, one changed bit flips a rounding step, and that flips more in the next layer.

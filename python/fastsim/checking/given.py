@@ -10,10 +10,10 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from onnx import GraphProto, ValueInfoProto, helper
 
-from fastsim.checking import walks
 from fastsim.checking.interface import Settings
 from fastsim.checking.signature import fixed_size, tensor_type
 from fastsim.errors import OptionError
+from fastsim.files import walks
 
 
 class Given(NamedTuple):
@@ -51,8 +51,6 @@ def read_given(graph: GraphProto, settings: Settings) -> Given:
 def _load(inputs: str | os.PathLike[str] | Mapping[str, ArrayLike] | None) -> Mapping[str, ArrayLike]:
     if inputs is None or isinstance(inputs, Mapping):
         return inputs or {}
-    if not isinstance(inputs, str | os.PathLike):
-        raise _MisfitError(f"check inputs must be a path or arrays by name, not {type(inputs).__name__}")
     try:
         with open(inputs, "rb") as file:
             if not zipfile.is_zipfile(file):

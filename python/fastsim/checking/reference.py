@@ -3,7 +3,6 @@
 import math
 from contextlib import closing
 
-from fastsim.checking import walks
 from fastsim.checking.comparison import EXACT, Gap, Tolerance, compare, least_rtol, widest
 from fastsim.checking.given import read_given
 from fastsim.checking.interface import Settings, Subject
@@ -11,8 +10,8 @@ from fastsim.checking.search import Search, Trial
 from fastsim.checking.session import LoadError, RunError, Values
 from fastsim.checking.signature import UnfeedableError
 from fastsim.checking.stages import Runner
-from fastsim.errors import OptionError
-from fastsim.verdict import Check, Difference
+from fastsim.files import walks
+from fastsim.report import Check, Difference
 
 _REDRAWS = 12
 """Enough that a single random bit is unlikely to pass for a constant."""
@@ -23,9 +22,6 @@ class Reference:
 
     def __init__(self, original: Subject, settings: Settings) -> None:
         """Runs the original. Raises OptionError if the settings do not fit it."""
-        for name, value in (("rtol", settings.rtol), ("atol", settings.atol)):
-            if value is not None and not 0 <= value < math.inf:
-                raise OptionError(f"the check's {name} must be a finite number of at least 0, not {value}")
         self._libraries = settings.custom_libraries
         with closing(Runner(original, self._libraries)) as runner:
             self._tolerance = Tolerance(settings.rtol, settings.atol, least_rtol(runner.model))

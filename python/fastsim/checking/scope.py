@@ -8,7 +8,7 @@ from collections.abc import Iterable
 
 from onnx import GraphProto, NodeProto, SparseTensorProto, TensorProto, TypeProto, ValueInfoProto, helper
 
-from fastsim.checking import walks
+from fastsim.files import walks
 
 Source = TensorProto | SparseTensorProto | NodeProto
 """What defines a value that no input affects."""

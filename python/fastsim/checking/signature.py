@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from onnx import GraphProto, TensorShapeProto, TypeProto, ValueInfoProto, helper
 
-from fastsim.checking import walks
+from fastsim.files import walks
 
 
 class Role(Enum):

@@ -12,10 +12,10 @@ from typing import NamedTuple
 
 from onnx import FunctionProto, ModelProto, NodeProto, TensorProto
 
-from fastsim.checking import walks
 from fastsim.checking.interface import Subject
 from fastsim.checking.scope import Scope, Source
 from fastsim.checking.session import RunError, Session, Values
+from fastsim.files import walks
 
 STAGE_ELEMENTS = 192 * 2**20
 """How many weight elements a stage may hold. Not bytes: onnxruntime widens narrow types to float32."""

@@ -5,16 +5,15 @@ from __future__ import annotations
 import argparse
 from collections.abc import Mapping, Sequence
 
-from fastsim import arguments
-from fastsim import request as read
+from fastsim.cli import arguments
 from fastsim.compat import like_onnxsim
 from fastsim.compat.common import SEE_DOCS
 from fastsim.errors import OptionError
-from fastsim.request import Request
+from fastsim.options import Request
+from fastsim.options import readers as read
 
 # Flags of onnxsim and onnxslim that we do not take, and what to do about them.
 ADVICE: Mapping[str, str] = {
-    "--dtype": "fastsim never changes a model's types",
     "--enable-fuse-bn": "leave it out, as that is the default",
     "--enable-optimization": "leave it out, as that is the default",
     "--inline-functions": "leave it out, as that is the default",
@@ -62,16 +61,15 @@ def _parser() -> argparse.ArgumentParser:
 def _translate(options: argparse.Namespace, ours: Request) -> Request:
     if not options.check_n.isdecimal():
         raise OptionError(f"after IN and OUT there can be only a number of check runs, not {options.check_n!r}")
-    _ensure_said_once(options)
+    _ensure_said_once(options, ours)
     skip = like_onnxsim.skipped_rules(
         all_optimizers=options.skip_optimization == [],
         optimizers=options.skip_optimization,
         batch_norm=options.skip_fuse_bn,
         folding=options.skip_constant_folding,
     )
-    overwritten = like_onnxsim.overwritten(map(arguments.named_shape, options.overwrite_input_shape))
-    test_shapes = [arguments.named_shape(argument) for argument in options.test_input_shape]
-    return ours._replace(
+    overwritten = like_onnxsim.overwritten(read.named_shapes(options.overwrite_input_shape))
+    return ours.replace(
         input_shapes=overwritten or ours.input_shapes,
         overwrite_fixed_dims=bool(overwritten),
         dropped_outputs=read.names(options.unused_output),
@@ -80,19 +78,19 @@ def _translate(options: argparse.Namespace, ours: Request) -> Request:
         skip=read.words([*ours.skip, *skip]),
         max_growth=read.growth(options.no_large_tensor or options.max_growth),
         weights="external" if options.save_as_external_data else ours.weights,
-        check=like_onnxsim.checking(ours.check, options.check_n, test_shapes),
         custom_libraries=like_onnxsim.libraries(options.custom_lib),
+        **like_onnxsim.checking(options.check_n, read.named_shapes(options.test_input_shape)),
     )
 
 
-def _ensure_said_once(options: argparse.Namespace) -> None:
+def _ensure_said_once(options: argparse.Namespace, request: Request) -> None:
     for theirs, ours in (
-        ("--overwrite-input-shape", "--input-shape"),
-        ("--mutable-initializer", "--initializer-inputs"),
-        ("--target-opset", "--opset"),
-        ("--no-large-tensor", "--max-growth"),
-        ("--save-as-external-data", "--weights"),
+        ("--overwrite-input-shape", "input_shapes"),
+        ("--mutable-initializer", "initializer_inputs"),
+        ("--target-opset", "opset"),
+        ("--no-large-tensor", "max_growth"),
+        ("--save-as-external-data", "weights"),
     ):
-        values = [getattr(options, flag[2:].replace("-", "_")) for flag in (theirs, ours)]
+        values = [getattr(options, name) for name in (theirs[2:].replace("-", "_"), ours)]
         if all(value and value != "auto" for value in values):
-            raise OptionError(f"{theirs} and {ours} set the same thing: give only one")
+            raise OptionError(f"{theirs} and {request.spell(ours)} set the same thing: give only one")

@@ -5,10 +5,10 @@ from __future__ import annotations
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
 
-from fastsim import request as read
 from fastsim.errors import CheckError, OptionError
-from fastsim.loading import Source
-from fastsim.request import Path, Request, Shape
+from fastsim.files.loading import GivenModel
+from fastsim.options import Path, Request, Shape
+from fastsim.options import readers as read
 from fastsim.result import Result
 from fastsim.run import run
 
@@ -46,7 +46,7 @@ def fixed_shapes(pairs: Iterable[tuple[str, Shape]]) -> dict[str, list[int]]:
     return shapes
 
 
-def attempt(model: Source, output: Path | None, request: Request) -> Result | None:
+def attempt(model: GivenModel, output: Path | None, request: Request) -> Result | None:
     """None if a check ran and failed. These callers get no report, so what they must know becomes a warning."""
     try:
         result = run(model, output, request)

@@ -6,12 +6,12 @@ import os
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
-from fastsim import request as read
 from fastsim.api import rules
 from fastsim.compat.common import FOLDING, attempt, fixed_shapes, refuse_others, rules_for
 from fastsim.errors import OptionError
-from fastsim.loading import Source
-from fastsim.request import CheckRequest, Path, Request, Shape
+from fastsim.files.loading import GivenModel
+from fastsim.options import Path, Request, Shape
+from fastsim.options import readers as read
 
 if TYPE_CHECKING:
     import onnx
@@ -65,7 +65,7 @@ HARMLESS: Mapping[str, Sequence[object]] = {
 
 
 def simplify(
-    model: Source,
+    model: GivenModel,
     check_n: int = 0,
     perform_optimization: bool = True,
     skip_fuse_bn: bool = False,
@@ -104,7 +104,6 @@ def simplify(
         batch_norm=skip_fuse_bn,
         folding=skip_constant_folding,
     )
-    given = CheckRequest(inputs=input_data or None, rtol=check_rtol, atol=check_atol)
     request = Request(
         input_shapes=overwritten(_by_name(overwrite_input_shapes or input_shapes)),
         overwrite_fixed_dims=True,
@@ -113,9 +112,9 @@ def simplify(
         opset=target_opset(target_opset_version),
         skip=read.words(skip if inline_functions else [*skip, "inline-functions"]),
         max_growth=None if tensor_size_threshold == NO_THRESHOLD else read.growth(tensor_size_threshold),
-        check=checking(None if given == CheckRequest() else given, check_n, _by_name(test_input_shapes)),
         custom_libraries=libraries(custom_lib),
-    )
+        **checking(check_n, _by_name(test_input_shapes)),
+    ).read({"check_inputs": input_data or None, "check_rtol": check_rtol, "check_atol": check_atol})
     result = attempt(model, output_path, request)
     return (result.to_proto(), True) if result else (_original(model), False)
 
@@ -135,14 +134,12 @@ def overwritten(pairs: Iterable[tuple[str, Shape]]) -> list[tuple[str, Shape]]:
     return [(name, [None if isinstance(size, int) and size <= 0 else size for size in shape]) for name, shape in pairs]
 
 
-def checking(wanted: CheckRequest | None, check_n: object, shapes: Sequence[tuple[str, Shape]]) -> CheckRequest | None:
-    """Test shapes ask for a check even without `check_n`, since they would otherwise go unused."""
+def checking(check_n: object, shapes: Sequence[tuple[str, Shape]]) -> dict[str, Any]:
+    """What these add to a request."""
     runs = read.integer(check_n, "check_n")
     if runs < 0:
         raise OptionError(f"check_n cannot be negative, as {runs} is")
-    if not (wanted or runs or shapes):
-        return None
-    return (wanted or CheckRequest())._replace(runs=max(runs, 1), shapes=fixed_shapes(shapes) or None)
+    return {"check_shapes": fixed_shapes(shapes) or None} | ({"check": True, "check_runs": runs} if runs else {})
 
 
 def target_opset(version: int | str | None) -> int | None:
@@ -168,7 +165,7 @@ def _by_name(shapes: Shapes | None) -> list[tuple[str, Shape]]:
     return read.input_shapes(shapes)
 
 
-def _original(model: Source) -> onnx.ModelProto:
+def _original(model: GivenModel) -> onnx.ModelProto:
     """Many scripts save the model without a look at `ok`. They are better off with a slow one than a wrong one."""
     import onnx
 

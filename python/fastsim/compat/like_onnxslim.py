@@ -5,13 +5,12 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from fastsim import request as read
 from fastsim.api import rules
-from fastsim.arguments import named_shape
 from fastsim.compat.common import FOLDING, attempt, fixed_shapes, refuse_others, rules_for
 from fastsim.errors import OptionError
-from fastsim.loading import Source
-from fastsim.request import CheckRequest, Path, Request, Shape
+from fastsim.files.loading import GivenModel
+from fastsim.options import Path, Request, Shape
+from fastsim.options import readers as read
 
 if TYPE_CHECKING:
     import onnx
@@ -65,7 +64,7 @@ _TYPE_SUFFIXES = (":fp16", ":fp32", ":int32", ":bool")
 
 
 def slim(
-    model: Source,
+    model: GivenModel,
     output_model: Path | None = None,
     *,
     model_check: bool = False,
@@ -99,7 +98,7 @@ def slim(
         input_shapes=(
             read.input_shapes(input_shapes)
             if isinstance(input_shapes, Mapping)
-            else [named_shape(entry) for entry in read.names(input_shapes)]
+            else read.named_shapes(read.names(input_shapes))
         ),
         overwrite_fixed_dims=True,
         outputs=read.names(outputs),
@@ -107,7 +106,8 @@ def slim(
         skip=read.words(skip),
         max_growth=read.growth(size_threshold or None),
         weights="external" if save_as_external_data else "auto",
-        check=_checking(read.names(model_check_inputs)) if model_check or model_check_inputs else None,
+        check=bool(model_check),
+        **_checking(read.names(model_check_inputs)),
     )
     result = attempt(model, output_model or None, request)
     if result and verbose:
@@ -115,11 +115,11 @@ def slim(
     return result.to_proto() if result and not output_model else None
 
 
-def _checking(entries: Sequence[str]) -> CheckRequest:
+def _checking(entries: Sequence[str]) -> dict[str, Any]:
     """Each entry is `NAME:SHAPE` or `NAME:FILE.npy`."""
     files = [entry.rpartition(":") for entry in entries if entry.endswith(".npy")]
-    shapes = fixed_shapes(named_shape(entry) for entry in entries if not entry.endswith(".npy"))
-    return CheckRequest(inputs={name: _array(path) for name, _, path in files} or None, shapes=shapes or None)
+    shapes = fixed_shapes(read.named_shapes(entry for entry in entries if not entry.endswith(".npy")))
+    return {"check_inputs": {name: _array(path) for name, _, path in files} or None, "check_shapes": shapes or None}
 
 
 def _array(path: str) -> Any:

@@ -4,16 +4,18 @@
 mod convert;
 mod errors;
 mod host;
+mod options;
 
 use std::collections::HashMap;
+use std::path::PathBuf;
 use std::sync::Arc;
 
-use convert::{Input, Request};
+use convert::Input;
 use errors::detached;
 use fastsim_core::ir::Name;
 use fastsim_core::proto::{self, Placement};
 use fastsim_core::weights::{Layout, Source};
-use fastsim_core::{Error, Options, Simplified};
+use fastsim_core::{Error, Simplified};
 use host::PythonHost;
 use pyo3::prelude::*;
 use pyo3::types::{PyBytes, PyDict};
@@ -29,17 +31,9 @@ struct Model {
 #[pymethods]
 impl Model {
     #[new]
-    #[pyo3(signature = (source, request, host, *, rewrite = true, stop_after = None, trace = false))]
-    fn new(
-        py: Python,
-        source: Input,
-        request: Request,
-        host: Py<PyAny>,
-        rewrite: bool,
-        stop_after: Option<u64>,
-        trace: bool,
-    ) -> PyResult<Self> {
-        let (options, host) = (Options { stop_after, trace, ..request.into() }, PythonHost::new(host));
+    #[pyo3(signature = (source, request, host, *, rewrite = true))]
+    fn new(py: Python, source: Input, request: &Bound<PyAny>, host: Py<PyAny>, rewrite: bool) -> PyResult<Self> {
+        let (options, host) = (options::read(request)?, PythonHost::new(host));
         detached(py, || {
             let decoded = proto::decode(source.open()?, &host)?;
             let (sources, input_bytes) = (decoded.sources.clone(), decoded.stored_bytes);
@@ -131,6 +125,11 @@ fn data_locations(py: Python, source: Input) -> PyResult<Vec<Vec<u8>>> {
 }
 
 #[pyfunction]
+fn rename(old: PathBuf, new: PathBuf) -> PyResult<()> {
+    Ok(std::fs::rename(old, new)?)
+}
+
+#[pyfunction]
 fn rules() -> Vec<(&'static str, &'static str, bool)> {
     fastsim_core::RULES.iter().map(|rule| (rule.name, rule.description, rule.rounds)).collect()
 }
@@ -138,7 +137,7 @@ fn rules() -> Vec<(&'static str, &'static str, bool)> {
 #[pymodule]
 mod _core {
     #[pymodule_export]
-    use super::{Encoded, Model, data_locations, rules};
+    use super::{Encoded, Model, data_locations, rename, rules};
 
     #[pymodule_export]
     const VERSION: &str = env!("CARGO_PKG_VERSION");

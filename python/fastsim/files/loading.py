@@ -9,13 +9,13 @@ import sys
 from contextlib import ExitStack
 from typing import TYPE_CHECKING, Any, BinaryIO, NamedTuple, TypeAlias
 
-from fastsim import system
 from fastsim.errors import ModelError, OptionError
+from fastsim.files import system
 
 if TYPE_CHECKING:
     import onnx
 
-Source: TypeAlias = "str | os.PathLike[str] | bytes | onnx.ModelProto"
+GivenModel: TypeAlias = "str | os.PathLike[str] | bytes | onnx.ModelProto"
 
 LFS_POINTER = b"version https://git-lfs"
 # What people pass by mistake, by how it starts. An ONNX file starts with none of these.
@@ -41,7 +41,7 @@ def is_within(path: str, folder: str) -> bool:
 class Input:
     """A model as the caller gave it. The core can read it any number of times until it is closed."""
 
-    def __init__(self, source: Source) -> None:
+    def __init__(self, source: GivenModel) -> None:
         self.path: str | None = None
         self.name = "the model"
         self.data_files: dict[bytes, DataFile] = {}
@@ -54,7 +54,7 @@ class Input:
             self.name = os.path.expanduser(os.fsdecode(source))
             self.contents = self._open_model()
         elif "onnx" in sys.modules and isinstance(source, sys.modules["onnx"].ModelProto):
-            from fastsim.protos import spool
+            from fastsim.files.protos import spool
 
             self.contents = system.handle(self._model.enter_context(spool(source)))
         else:
@@ -114,7 +114,7 @@ def _open_regular(path: str) -> BinaryIO:
     mode = os.stat(path).st_mode
     if not stat.S_ISREG(mode):
         raise ValueError("it is a folder, not a file" if stat.S_ISDIR(mode) else "it is not a regular file")
-    return open(path, "rb", buffering=0)
+    return system.open_to_read(path)
 
 
 def _cause(error: Exception) -> str:

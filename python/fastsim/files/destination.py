@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import os
 
-from fastsim import _core, system
+from fastsim import _core
 from fastsim.errors import ModelError, SaveError
-from fastsim.loading import Input, is_within
-from fastsim.request import Path
+from fastsim.files import system
+from fastsim.files.loading import Input, is_within
+from fastsim.options import Path
 
 
 class Destination:

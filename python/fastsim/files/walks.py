@@ -2,14 +2,18 @@
 
 from collections.abc import Iterable, Iterator
 
-from onnx import GraphProto, ModelProto, NodeProto, TensorProto
+from onnx import AttributeProto, GraphProto, ModelProto, NodeProto, TensorProto
 
 
 def subgraphs(node: NodeProto) -> Iterator[GraphProto]:
     for attribute in node.attribute:
-        if attribute.HasField("g"):
-            yield attribute.g
-        yield from attribute.graphs
+        yield from _attribute_graphs(attribute)
+
+
+def _attribute_graphs(attribute: AttributeProto) -> Iterator[GraphProto]:
+    if attribute.HasField("g"):
+        yield attribute.g
+    yield from attribute.graphs
 
 
 def nested_nodes(nodes: Iterable[NodeProto]) -> Iterator[NodeProto]:
@@ -23,6 +27,9 @@ def model_nodes(model: ModelProto) -> Iterator[NodeProto]:
     yield from nested_nodes(model.graph.node)
     for function in model.functions:
         yield from nested_nodes(function.node)
+        for default in function.attribute_proto:
+            for graph in _attribute_graphs(default):
+                yield from nested_nodes(graph.node)
 
 
 def stored_tensors(graph: GraphProto) -> Iterator[TensorProto]:
@@ -35,12 +42,16 @@ def stored_tensors(graph: GraphProto) -> Iterator[TensorProto]:
 def held_tensors(node: NodeProto) -> Iterator[TensorProto]:
     """The tensors in a node's attributes and the initializers of its subgraphs, one level deep."""
     for attribute in node.attribute:
-        if attribute.HasField("t"):
-            yield attribute.t
-        if attribute.HasField("sparse_tensor"):
-            yield from (attribute.sparse_tensor.values, attribute.sparse_tensor.indices)
-        yield from attribute.tensors
-    for graph in subgraphs(node):
+        yield from _attribute_tensors(attribute)
+
+
+def _attribute_tensors(attribute: AttributeProto) -> Iterator[TensorProto]:
+    if attribute.HasField("t"):
+        yield attribute.t
+    if attribute.HasField("sparse_tensor"):
+        yield from (attribute.sparse_tensor.values, attribute.sparse_tensor.indices)
+    yield from attribute.tensors
+    for graph in _attribute_graphs(attribute):
         yield from stored_tensors(graph)
 
 
@@ -48,6 +59,9 @@ def model_tensors(model: ModelProto) -> Iterator[TensorProto]:
     yield from stored_tensors(model.graph)
     for node in model_nodes(model):
         yield from held_tensors(node)
+    for function in model.functions:
+        for default in function.attribute_proto:
+            yield from _attribute_tensors(default)
 
 
 def stored_names(graph: GraphProto) -> set[str]:
@@ -69,6 +83,11 @@ def reads(node: NodeProto) -> list[str]:
 def is_weight(tensor: TensorProto) -> bool:
     """Whether the skeleton leaves this tensor's bytes out."""
     return tensor.data_location == TensorProto.EXTERNAL
+
+
+def weight_index(tensor: TensorProto) -> int:
+    """What the skeleton has in place of a weight's offset."""
+    return next(int(entry.value) for entry in tensor.external_data if entry.key == "offset")
 
 
 def may_be_random(node: NodeProto) -> bool:

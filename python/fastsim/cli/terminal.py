@@ -7,9 +7,9 @@ import time
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
+from fastsim.errors import printable
 from fastsim.report import Line
 from fastsim.run import Observer
-from fastsim.text import printable
 
 if TYPE_CHECKING:
     from rich.progress import Progress

@@ -5,19 +5,20 @@ from __future__ import annotations
 import os
 import stat
 from _thread import allocate_lock
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from typing import NamedTuple, TypeAlias
 
-from fastsim import _core, system
-from fastsim.destination import Destination
-from fastsim.errors import OptionError, SaveError
-from fastsim.request import Weights
+from fastsim import _core
+from fastsim.errors import SaveError
+from fastsim.files import system
+from fastsim.files.destination import Destination
+from fastsim.options import Request, Weights
 
 # Told the bytes written and the bytes to write, every now and then.
 Progress: TypeAlias = Callable[[int, int], object]
 
-# Two threads that save to one path must not leave the graph of one with the data of the other.
+# Two savers must not leave the graph of one with the data of the other. This holds even where folders have no locks.
 _committing = allocate_lock()
 
 
@@ -28,25 +29,61 @@ class Saved(NamedTuple):
     notes: tuple[str, ...]
 
 
-def save(model: _core.Model, destination: Destination, weights: Weights, reuse: bool, progress: Progress) -> Saved:
-    saver = _Saver(model, destination, progress)
+class Transaction:
+    """Saves that are first all staged under temporary names, and then all committed.
+
+    Leaving its `with` block removes whatever was not committed.
+    """
+
+    def __init__(self) -> None:
+        self._staged: list[_Save] = []
+
+    def __enter__(self) -> Transaction:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        with system.uninterrupted():
+            for save in self._staged:
+                for path in save.temporary:
+                    with suppress(OSError):
+                        os.unlink(path)
+
+    def stage(self, model: _core.Model, destination: Destination, request: Request, progress: Progress) -> None:
+        """Write a model's files beside its destination, which stays as it is."""
+        save = _Save(model, destination, progress)
+        self._staged.append(save)
+        with _naming(destination):
+            save.stage(request)
+
+    def commit(self) -> list[Saved]:
+        """Put every staged model in place. The outcomes are in the order of staging."""
+        folders = {save.destination.folder: save.destination for save in self._staged}
+        with _committing, ExitStack() as locks:
+            # In one order, so that two transactions cannot wait for each other.
+            for folder, destination in sorted(folders.items()):
+                with _naming(destination):
+                    locks.enter_context(system.locked(folder))
+            for save in self._staged:
+                with _naming(save.destination):
+                    save.prepare()
+            with system.uninterrupted():
+                for save in self._staged:
+                    with _naming(save.destination):
+                        save.commit()
+        return [save.outcome() for save in self._staged]
+
+
+@contextmanager
+def _naming(destination: Destination) -> Iterator[None]:
     try:
-        return saver.save(weights, reuse)
+        yield
     except OSError as error:
         raise SaveError(f"cannot write {destination.given}: {error.strerror or error}") from None
-    finally:
-        with system.uninterrupted():
-            for path in saver.temporary:
-                with suppress(OSError):
-                    os.unlink(path)
 
 
-def ensure_compatible(weights: Weights, reuse: bool) -> None:
-    if reuse and weights == "inline":
-        raise OptionError("weights cannot be both reused in their data files and written inline")
+class _Save:
+    """One model on its way to its destination."""
 
-
-class _Saver:
     def __init__(self, model: _core.Model, destination: Destination, progress: Progress) -> None:
         self.model = model
         self.destination = destination
@@ -55,65 +92,67 @@ class _Saver:
         self.is_durable = destination.replaces_input
         self.temporary: set[str] = set()
         self.notes: list[str] = []
+        self.size = 0
+        # The temporary files, and the final name of the data. Each is empty where there is no such file.
+        self.graph = self.data = self.bridge = self.data_path = ""
+        self.reused: set[str] = set()
+        self.formerly_read: set[str] = set()
 
-    def save(self, weights: Weights, reuse: bool) -> Saved:
-        ensure_compatible(weights, reuse)
+    def stage(self, request: Request) -> None:
         destination, source = self.destination, self.destination.source
-        formerly_read = destination.current_data()
-        data_path, read, size = None, set(), 0
-        if reuse and source.data_files:
+        if request.reuse_weights and source.data_files:
             encoded = self.model.encode(reused=destination.reused_locations())
-            read = {file.real_path for file in source.data_files.values()}
-            size = sum(file.status.st_size for file in source.data_files.values())
+            self.reused = {file.real_path for file in source.data_files.values()}
+            self.size = sum(file.status.st_size for file in source.data_files.values())
         else:
-            encoded, data_path = self.lay_out(weights)
+            encoded, self.data_path = self.lay_out(request.weights)
         if encoded.model_bytes > _core.MAX_MESSAGE_BYTES:
             raise SaveError(
                 f"cannot write {destination.given}: it would take {encoded.model_bytes} bytes, and a model file can "
-                "hold 2 GiB; pass --weights external"
+                f"hold 2 GiB; pass {request.spell('weights', ['external'])}"
             )
-        data_path = self.commit(encoded, data_path, formerly_read)
+        self.size += encoded.model_bytes + encoded.data_bytes
+        if self.data_path:
+            self.data = self.write(self.data_path, encoded.write_data, encoded.data_bytes)
+        self.graph = self.write(destination.path, encoded.write_model, encoded.model_bytes)
 
-        for path in sorted(formerly_read - read - {data_path}):
-            if os.path.exists(path):
-                self.notes.append(f"{destination.name} no longer reads {path}, which was left in place.")
-        beside = [os.path.join(os.path.dirname(destination.given), os.path.basename(data_path))] if data_path else []
-        return Saved((destination.given, *beside), size + encoded.model_bytes + encoded.data_bytes, tuple(self.notes))
-
-    def lay_out(self, weights: Weights) -> tuple[_core.Encoded, str | None]:
+    def lay_out(self, weights: Weights) -> tuple[_core.Encoded, str]:
         """The files' contents, and the path of the data file if there is to be one."""
         if weights == "inline" or (weights == "auto" and not self.destination.source.data_files):
             encoded = self.model.encode()
             if weights == "inline" or encoded.model_bytes <= _core.MAX_MESSAGE_BYTES:
-                return encoded, None
+                return encoded, ""
             self.notes.append("The weights are external, because a model file can hold only 2 GiB.")
         usual, name = self.destination.data_names()
         encoded = self.model.encode(external=os.fsencode(name))
         if not encoded.data_bytes:
-            return encoded, None
+            return encoded, ""
         if name != usual:
             self.notes.append(f"The weights are in {name}, because {usual} belongs to another model.")
         return encoded, os.path.join(self.destination.folder, name)
 
-    def commit(self, encoded: _core.Encoded, data_path: str | None, formerly_read: set[str]) -> str | None:
-        """Returns the path that the data file ended up with."""
-        path = self.destination.path
-        data = self.write(data_path, encoded.write_data, encoded.data_bytes) if data_path else None
-        graph = self.write(path, encoded.write_model, encoded.model_bytes)
-        bridge = None
-        if data and data_path and os.path.realpath(data_path) in formerly_read:
-            interim = self.model.encode(external=os.fsencode(os.path.basename(data)))
-            bridge = self.write(path, interim.write_model, interim.model_bytes)
+    def prepare(self) -> None:
+        """What depends on the model at the destination, which another process may have replaced until the lock."""
+        self.formerly_read = self.destination.current_data()
+        if self.data and os.path.realpath(self.data_path) in self.formerly_read:
+            interim = self.model.encode(external=os.fsencode(os.path.basename(self.data)))
+            self.bridge = self.write(self.destination.path, interim.write_model, interim.model_bytes)
         self.model.ensure_unchanged()
 
-        with _committing, system.uninterrupted():
-            if data and data_path and bridge:
-                return self.replace_pair(bridge, graph, data, data_path)
-            if data and data_path:
-                self.rename_pair(graph, data, data_path)
-            else:
-                self.rename(graph, path)
-        return data_path
+    def commit(self) -> None:
+        if self.bridge:
+            self.data_path = self.replace_pair(self.bridge, self.graph, self.data, self.data_path)
+        elif self.data:
+            self.rename_pair(self.graph, self.data, self.data_path)
+        else:
+            self.rename(self.graph, self.destination.path)
+
+    def outcome(self) -> Saved:
+        given, name = self.destination.given, self.destination.name
+        unread = filter(os.path.exists, sorted(self.formerly_read - self.reused - {self.data_path}))
+        notes = [f"{name} no longer reads {path}, which was left in place." for path in unread]
+        beside = [os.path.join(os.path.dirname(given), os.path.basename(self.data_path))] if self.data_path else []
+        return Saved((given, *beside), self.size, (*self.notes, *notes))
 
     def replace_pair(self, bridge: str, graph: str, data: str, data_path: str) -> str:
         """Two files cannot be replaced at once, so a graph that reads the temporary data stands in between."""
@@ -152,7 +191,7 @@ class _Saver:
             contents(system.handle(file), lambda done: self.progress(done, size))
             self.progress(size, size)
             if self.is_durable:
-                os.fsync(file.fileno())
+                system.sync(file.fileno())
         return temporary
 
     def rename(self, temporary: str, path: str, along_with: str | None = None) -> None:
@@ -160,7 +199,7 @@ class _Saver:
         data = {along_with} if along_with else set()
         self.temporary -= data
         try:
-            os.replace(temporary, path)
+            system.replace(temporary, path)
         except OSError:
             self.temporary |= data
             raise

@@ -1,5 +1,7 @@
 """ONNX's version converter, with errors that name the operator in its way."""
 
+from bisect import bisect_left
+
 import onnx
 from onnx import version_converter
 
@@ -20,14 +22,14 @@ def _obstacle(proto: onnx.ModelProto, opset: int) -> str:
     """The operator of the first node that makes the conversion fail, found by bisection."""
     nodes = list(proto.graph.node)
     del proto.graph.output[:]
-    good, bad = 0, len(nodes)
-    while bad - good > 1:
-        middle = (good + bad) // 2
+
+    def fails(last: int) -> bool:
         del proto.graph.node[:]
-        proto.graph.node.extend(nodes[:middle])
+        proto.graph.node.extend(nodes[: last + 1])
         try:
             version_converter.convert_version(proto, opset)
-            good = middle
         except (RuntimeError, version_converter.ConvertError):
-            bad = middle
-    return nodes[bad - 1].op_type if nodes else "the graph"
+            return True
+        return False
+
+    return nodes[bisect_left(range(len(nodes) - 1), True, key=fails)].op_type if nodes else "the graph"

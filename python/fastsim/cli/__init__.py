@@ -9,13 +9,12 @@ import signal
 import sys
 from collections.abc import Sequence
 
-from fastsim import arguments, terminal
 from fastsim.api import rules
-from fastsim.errors import CheckError, FastsimError, OptionError, RejectedError, SaveError
+from fastsim.cli import arguments, terminal
+from fastsim.errors import CheckError, FastsimError, OptionError, RejectedError, SaveError, printable
+from fastsim.options import Request
 from fastsim.report import Report, lines
-from fastsim.request import Request
 from fastsim.run import run
-from fastsim.text import printable
 
 DONE, FAILED, USAGE, CHECK_FAILED, INTERRUPTED = 0, 1, 2, 3, 130
 

@@ -1,7 +1,4 @@
-"""What the core asks of the world: data files, a runtime, and ONNX's own tools.
-
-Each library is imported when it is first needed, because importing one takes longer than most models do.
-"""
+"""What the core asks of the world: data files, a runtime, and ONNX's own tools."""
 
 from __future__ import annotations
 
@@ -9,7 +6,8 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from fastsim.errors import FastsimError, Refusal
-from fastsim.loading import Input
+from fastsim.files.loading import Input
+from fastsim.options import Request
 
 Tensor = tuple[list[int], bytes]
 
@@ -36,9 +34,14 @@ def _refusing() -> Iterator[None]:
 
 
 class Host:
-    def __init__(self, source: Input) -> None:
+    def __init__(self, source: Input, request: Request) -> None:
+        self._request = request
         self.open_data: Callable[[bytes], int] = source.open_data
         self.notes: set[str] = set()
+
+    def spell(self, option: str, values: list[str]) -> str:
+        """An option, named by its keyword, as the caller writes it: `--dim batch=1` or `dims={"batch": 1}`."""
+        return self._request.spell(option, values)
 
     def evaluate(self, model: bytes) -> list[Tensor]:
         if has_runtime():
@@ -55,7 +58,7 @@ class Host:
             return bytes(shape_inference.infer_shapes(model, strict_mode=True).SerializeToString())
 
     def convert_opset(self, model: bytes, opset: int) -> bytes:
-        from fastsim.conversion import convert
+        from fastsim.runtime.conversion import convert
 
         with _refusing():
             return convert(model, opset)
@@ -65,18 +68,12 @@ def _run_in_onnxruntime(model: bytes) -> list[Tensor]:
     import ctypes
 
     with _refusing():
-        import onnxruntime
+        from fastsim.runtime import sessions
 
-        options = onnxruntime.SessionOptions()
-        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-        options.enable_cpu_mem_arena = False
-        options.log_severity_level = 4
-        # Threads and prepacked weights would each change the order of sums.
-        options.intra_op_num_threads = 1
-        options.add_session_config_entry("session.disable_prepacking", "1")
-        session = onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
+        # Threads would change the order of sums.
+        session = sessions.open_session(model, threads=1)
         # Not `run`, which returns only the types that NumPy has.
-        values = session.run_with_ort_values(None, {})
+        values = sessions.run(session.run_with_ort_values, None, {})
         sizes = [value.tensor_size_in_bytes() for value in values]
         return [
             (value.shape(), ctypes.string_at(value.data_ptr(), size) if size else b"")

@@ -1,7 +1,6 @@
 """`onnx.ModelProto` in and out, also beyond the 2 GiB that protobuf will serialise or parse at once."""
 
 import tempfile
-from collections.abc import Iterator
 from contextlib import ExitStack
 from typing import Any, BinaryIO
 
@@ -11,6 +10,7 @@ from google.protobuf.unknown_fields import UnknownFieldSet
 
 from fastsim import _core
 from fastsim.errors import FastsimError, ModelError
+from fastsim.files import walks
 
 # Protobuf's wire types.
 VARINT, DELIMITED = 0, 2
@@ -86,20 +86,8 @@ def to_proto(model: _core.Model) -> onnx.ModelProto:
         raise FastsimError(f"protobuf cannot hold this model ({error}): use save() instead") from None
     if is_whole:
         return proto
-    for tensor in _external_tensors(proto):
-        index = next(entry.value for entry in tensor.external_data if entry.key == "offset")
-        tensor.raw_data = encoded.read_weight(int(index))
+    for tensor in filter(walks.is_weight, walks.model_tensors(proto)):
+        tensor.raw_data = encoded.read_weight(walks.weight_index(tensor))
         tensor.ClearField("external_data")
         tensor.ClearField("data_location")
     return proto
-
-
-def _external_tensors(message: Message) -> Iterator[onnx.TensorProto]:
-    if isinstance(message, onnx.TensorProto):
-        if message.data_location == onnx.TensorProto.EXTERNAL:
-            yield message
-        return
-    for field, value in message.ListFields():
-        if field.message_type is not None:
-            for child in [value] if isinstance(value, Message) else value:
-                yield from _external_tensors(child)

@@ -1,0 +1,48 @@
+"""Checks the result of a job, and finds the rewrite that is to blame for a failure."""
+
+from __future__ import annotations
+
+from bisect import bisect_left
+from typing import TYPE_CHECKING
+
+from fastsim import _core
+from fastsim.checking.interface import Settings
+from fastsim.checking.reference import Reference
+from fastsim.report import Check
+
+if TYPE_CHECKING:
+    from fastsim.run import Job
+
+
+def judge(job: Job, result: _core.Model) -> tuple[Check, str | None]:
+    """The verdict, and what is to blame if it is a failure."""
+    request = job.request
+    settings = Settings(
+        inputs=request.check_inputs,
+        shapes=request.check_shapes,
+        rtol=request.check_rtol,
+        atol=request.check_atol,
+        runs=request.check_runs,
+        custom_libraries=request.custom_libraries,
+    )
+    job.observer.stage("Running the original")
+    reference = Reference(job.build(rewrite=False).encode(indexed=True), settings)
+    job.observer.stage("Running the result")
+    verdict = reference.compare(result.encode(indexed=True))
+    return verdict, _blame(job, reference, result.report()["steps"]) if verdict.status == "failed" else None
+
+
+def _blame(job: Job, reference: Reference, steps: int) -> str:
+    def fails(count: int) -> bool:
+        job.observer.stage(f"Looking for the cause: trying the first {count:,} of {steps:,} rewrites")
+        return reference.compare(job.build(stop_after=count).encode(indexed=True)).status == "failed"
+
+    spell = job.request.spell
+    trace = job.build(stop_after=bisect_left(range(steps), True, key=fails), trace=True).report()["trace"]
+    if not trace:
+        return "No rule causes it" + (": converting the opset does." if job.request.opset else ".")
+    rule, subject = trace[-1]
+    blame = f"The rule {rule} causes it, at {subject}: {spell('skip', [rule])} avoids it."
+    if any(name == rule and rounds for name, _, rounds in _core.rules()):
+        blame += f" That rule rounds, and some models magnify the last bits; {spell('exact')} turns off all such rules."
+    return blame

@@ -1,0 +1,132 @@
+"""Every call that differs between operating systems."""
+
+import errno
+import os
+import signal
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from typing import BinaryIO
+
+from fastsim import _core
+
+# Descriptors that the rest of the process may need beside ours.
+SPARE_DESCRIPTORS = 64
+# A lock is held only while files are renamed.
+LOCK_PATIENCE_SECONDS = 60
+# What asks a process to stop.
+STOP_SIGNALS = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP", "SIGBREAK") if hasattr(signal, name)]
+
+
+def handle(file: BinaryIO) -> int:
+    """The number by which the core knows an open file."""
+    if sys.platform == "win32":
+        import msvcrt
+
+        return msvcrt.get_osfhandle(file.fileno())
+    return file.fileno()
+
+
+def make_room_to_copy(file: BinaryIO) -> None:
+    """Raise the limit on open files if a copy of `file` would come near it: each tensor may have its own data file."""
+    if sys.platform != "win32":
+        import resource
+
+        lowest_free = os.dup(file.fileno())
+        os.close(lowest_free)
+        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+        if 0 <= soft < lowest_free + SPARE_DESCRIPTORS:
+            with suppress(ValueError, OSError):
+                resource.setrlimit(resource.RLIMIT_NOFILE, (2 * soft if hard < 0 else min(2 * soft, hard), hard))
+
+
+def open_to_read(path: str) -> BinaryIO:
+    """The file may be replaced or deleted while it is open, which Windows allows only if asked."""
+    if sys.platform == "win32":
+        import _winapi
+        import msvcrt
+
+        share_read_write_delete = 7
+        opened = _winapi.CreateFile(
+            path, _winapi.GENERIC_READ, share_read_write_delete, _winapi.NULL, _winapi.OPEN_EXISTING, 0, _winapi.NULL
+        )
+        return open(msvcrt.open_osfhandle(opened, os.O_RDONLY | os.O_NOINHERIT), "rb", buffering=0)
+    return open(path, "rb", buffering=0)
+
+
+def replace(old: str, new: str) -> None:
+    """On Windows, Python's own call refuses to replace a file that is open, as the input is."""
+    (_core.rename if sys.platform == "win32" else os.replace)(old, new)
+
+
+def sync(descriptor: int) -> None:
+    """Make a file survive a power cut. On macOS, `fsync` leaves it in the drive's cache."""
+    if sys.platform == "darwin":
+        import fcntl
+
+        # Not every file system has it.
+        with suppress(OSError):
+            fcntl.fcntl(descriptor, fcntl.F_FULLFSYNC)
+            return
+    os.fsync(descriptor)
+
+
+def sync_folder(folder: str) -> None:
+    """Make renames in `folder` survive a power cut. Windows has no such call."""
+    if sys.platform != "win32":
+        descriptor = os.open(folder, os.O_RDONLY)
+        try:
+            sync(descriptor)
+        finally:
+            os.close(descriptor)
+
+
+@contextmanager
+def locked(folder: str) -> Iterator[None]:
+    """Keep other fastsim processes from committing in `folder`, if its file system has locks. A kill unlocks it."""
+    with ExitStack() as held:
+        if sys.platform == "win32":
+            path, flags = os.path.join(folder, ".fastsim.lock"), os.O_CREAT | os.O_EXCL | os.O_TEMPORARY
+            # A file that is being deleted denies access.
+            _retry(lambda: held.callback(os.close, os.open(path, flags)), FileExistsError, PermissionError)
+        else:
+            import fcntl
+
+            try:
+                descriptor = os.open(folder, os.O_RDONLY)
+                held.callback(os.close, descriptor)
+                _retry(lambda: fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB), BlockingIOError)
+            except OSError as error:
+                if error.errno == errno.ETIMEDOUT:
+                    raise
+        yield
+
+
+def _retry(lock: Callable[[], object], *busy: type[OSError]) -> None:
+    deadline = time.monotonic() + LOCK_PATIENCE_SECONDS
+    while time.monotonic() < deadline:
+        with suppress(*busy):
+            lock()
+            return
+        time.sleep(0.01)
+    raise OSError(errno.ETIMEDOUT, "another process keeps its folder locked")
+
+
+@contextmanager
+def uninterrupted() -> Iterator[None]:
+    """Hold Ctrl-C and requests to terminate back until the block is done."""
+    arrived: list[int] = []
+    previous = {}
+    try:
+        # Only the main thread may set a handler, and only it is interrupted.
+        with suppress(ValueError):
+            for number in STOP_SIGNALS:
+                if signal.getsignal(number) is not None:
+                    previous[number] = signal.signal(number, lambda number, _: arrived.append(number))
+        yield
+    finally:
+        for number, handler in previous.items():
+            signal.signal(number, handler)
+        for held in arrived:
+            signal.raise_signal(held)

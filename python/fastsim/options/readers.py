@@ -1,0 +1,211 @@
+"""Options as people write them. Each reader gives a value its one form, or raises `OptionError`.
+
+A message that starts with "it" gets the option's name in that place.
+"""
+
+from __future__ import annotations
+
+import operator
+import os
+import re
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, Literal, TypeAlias
+
+from fastsim.errors import OptionError
+
+Path: TypeAlias = str | os.PathLike[str]
+Shape: TypeAlias = Sequence[int | str | None]
+Names: TypeAlias = str | Iterable[str] | None
+
+UNITS = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9, "ki": 2**10, "mi": 2**20, "gi": 2**30}
+IO_TYPES = (
+    "float16",
+    "bfloat16",
+    "float32",
+    "float64",
+    "int8",
+    "int16",
+    "int32",
+    "int64",
+    "uint8",
+    "uint16",
+    "uint32",
+    "uint64",
+    "bool",
+)
+TYPE_ALIASES = {
+    "float16": ("fp16", "f16", "half"),
+    "bfloat16": ("bf16",),
+    "float32": ("fp32", "f32", "float", "single"),
+    "float64": ("fp64", "f64", "double"),
+    "int4": ("i4", "q4", "4", "4bit"),
+    "int8": ("i8", "q8", "8", "8bit"),
+    "int32": ("i32",),
+    "int64": ("i64", "long"),
+}
+
+
+def one_of(*choices: str, **aliases: str) -> Callable[[object], str]:
+    """Case, spaces, dashes and underscores do not matter."""
+
+    def read(value: object) -> str:
+        word = "".join(letter for letter in str(value).lower() if letter not in " _-")
+        if (choice := aliases.get(word, word)) not in choices:
+            raise OptionError(f"it must be one of {', '.join(choices)}, not {value!r}")
+        return choice
+
+    return read
+
+
+def dtype(*choices: str) -> Callable[[object], str]:
+    """A type's name, or a type of NumPy or PyTorch."""
+    read = one_of(*choices, **{alias: name for name in choices for alias in TYPE_ALIASES.get(name, ())})
+
+    def name(value: object) -> str:
+        if value is float:
+            return "float64"  # ONNX's "float" has 32 bits
+        return value.__name__ if isinstance(value, type) else str(value).rpartition(".")[2]
+
+    return lambda value: read(name(value))
+
+
+def text(value: object) -> str:
+    if not isinstance(value, str):
+        raise OptionError(f"a name must be a string, not {value!r}")
+    # Undecodable bytes on a command line arrive as surrogates, which the core cannot take.
+    return value.encode(errors="replace").decode()
+
+
+def names(value: Names) -> tuple[str, ...]:
+    """One name or several."""
+    if value is None:
+        return ()
+    return tuple(map(text, value if isinstance(value, Iterable) and not isinstance(value, str | bytes) else [value]))
+
+
+def words(value: Names) -> tuple[str, ...]:
+    """Names of rules or operators, which hold no commas or spaces, and so may be separated by them."""
+    return tuple(dict.fromkeys(word for name in names(value) for word in name.replace(",", " ").split()))
+
+
+def integer(value: Any, subject: str = "it") -> int:
+    try:
+        number = int(value) if isinstance(value, str) else operator.index(value)
+    except (TypeError, ValueError):
+        raise OptionError(f"{subject} must be a whole number, not {value!r}") from None
+    if abs(number) >= 2**63:
+        raise OptionError(f"{subject} is too large: {number}")
+    return number
+
+
+def count(value: Any) -> int:
+    if not 0 < (number := integer(value)) < 2**31:
+        raise OptionError(f"it must be at least 1 and below 2^31, not {number}")
+    return number
+
+
+def tolerance(value: Any) -> float:
+    try:
+        if 0 <= (number := float(value)) < float("inf"):
+            return number
+    except (TypeError, ValueError):
+        pass
+    raise OptionError(f"it must be a finite number of at least 0, not {value!r}")
+
+
+def shape(value: str | Iterable[Any]) -> Shape:
+    """Sizes and dim names. -1, `?` and None leave a dim as it is. As text: `1,3,h,w`, `[1, 3]` or `1x3x224x224`."""
+    if isinstance(value, str):
+        inner = value.strip().removeprefix("[").removesuffix("]").strip()
+        inner = inner[1:-1] if inner[:1] + inner[-1:] == "()" else inner
+        separator = "x" if re.fullmatch(r"[-\d?]+(\s*x\s*[-\d?]+)+", inner) else ","
+        value = inner.strip().removesuffix(",").split(separator) if inner else []
+    elif not isinstance(value, Iterable):
+        raise OptionError(f"a shape must be a list of sizes, not {value!r}")
+    return [_entry(entry.strip() if isinstance(entry, str) else entry) for entry in value]
+
+
+def _entry(entry: Any) -> int | str | None:
+    if entry is None or (isinstance(entry, str) and entry in ("?", "None")):
+        return None
+    if isinstance(entry, str) and not re.fullmatch(r"[-+\d.\s]*", entry):
+        return text(entry)
+    size = integer(entry, "a size")
+    return None if size == -1 else size
+
+
+def input_shapes(value: Mapping[str, Shape] | Shape | None) -> list[tuple[str, Shape]]:
+    """Shapes by input, or the shape of the only input."""
+    if value is None:
+        return []
+    pairs = value.items() if isinstance(value, Mapping) else [("", value)]
+    return [(text(name), shape(sizes)) for name, sizes in pairs]
+
+
+def named_shapes(arguments: Iterable[str]) -> list[tuple[str, Shape]]:
+    """Each is `NAME:SHAPE`, where the name may hold colons, or be left out."""
+    pairs = (argument.rpartition(":") for argument in arguments)
+    return [(text(name), shape(sizes)) for name, _, sizes in pairs]
+
+
+def dims(value: Mapping[str, Any] | Names) -> list[tuple[str, int]]:
+    """Sizes by name, or `NAME=SIZE` with commas between several."""
+    # A name may hold commas too, as in `Max(1, n)`.
+    pairs = _pairs(value, "NAME=SIZE", lambda argument: re.sub(r"(=\s*\d+)\s*,", r"\1\n", argument).splitlines())
+    return _unambiguous(((text(name), integer(size, f"the size of {name!r}")) for name, size in pairs), "sizes")
+
+
+def type_pairs(value: Mapping[Any, Any] | Names) -> list[tuple[str, str]]:
+    """New types by old ones, or `FROM=TO` with commas or spaces between several."""
+    read = dtype(*IO_TYPES)
+    pairs = _pairs(value, "FROM=TO", lambda argument: words(re.sub(r"\s*(=|:|->)\s*", "=", argument)))
+    return _unambiguous(((read(old), read(new)) for old, new in pairs), "types")
+
+
+def _pairs(value: Mapping[Any, Any] | Names, form: str, split: Callable[[str], Iterable[str]]) -> list[tuple[Any, Any]]:
+    if isinstance(value, Mapping):
+        return list(value.items())
+    pairs = []
+    for argument in names(value):
+        found = [piece.rpartition("=") for piece in split(argument) if piece.strip()]
+        if not found or not all(key.strip() for key, _, _ in found):
+            raise OptionError(f"it takes {form}, not {argument!r}")
+        pairs += [(key.strip(), item) for key, _, item in found]
+    return pairs
+
+
+def _unambiguous(pairs: Iterable[tuple[str, Any]], kind: str) -> list[tuple[str, Any]]:
+    found: dict[str, Any] = {}
+    for key, value in pairs:
+        if found.setdefault(key, value) != value:
+            raise OptionError(f"{key!r} is given two {kind}")
+    return list(found.items())
+
+
+def arrays(value: object) -> str | Mapping[str, Any]:
+    """Arrays by input name, or the path of a file of them."""
+    if isinstance(value, Mapping):
+        return value
+    if not isinstance(value, str | os.PathLike):
+        raise OptionError(f"it must be a path or arrays by name, not {type(value).__name__}")
+    path = os.path.expanduser(os.fsdecode(value))
+    if not path or path.lower().endswith(".onnx"):
+        raise OptionError(f"it takes an .npz file of inputs, not {path!r}")
+    return path
+
+
+def samples(value: object) -> Literal[True] | str | Mapping[str, Any] | None:
+    """As `arrays`, or True for generated ones."""
+    if isinstance(value, bool):
+        return value or None
+    return arrays(value) or True
+
+
+def growth(value: int | str | None) -> int | float | None:
+    """Bytes as a number, or text such as `64MB`, `1.5 GiB` or `10%`."""
+    if value is None:
+        return None
+    match = re.fullmatch(r"(\d+|\d*\.\d+(?=\s*[%kmg]))\s*(?:(%)|([kmg]i?|)b?)", str(value).strip().lower())
+    if not match:
+        raise OptionError(f"the growth must be a size such as 64MB, or a share such as 10%, not {value!r}")
+    return float(match[1]) / 100 if match[2] else min(int(float(match[1]) * UNITS[match[3]]), 2**62)

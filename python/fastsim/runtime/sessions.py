@@ -1,0 +1,54 @@
+"""The one way to open onnxruntime: on the CPU, unoptimised and silent."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import onnxruntime as ort
+
+from fastsim.errors import OptionError
+
+_FATAL_ONLY = 4
+
+
+def open_session(model: bytes | str, *, threads: int = 0, libraries: Sequence[str] = ()) -> Any:
+    """`model` is a model file's contents or path. With 0 `threads`, onnxruntime chooses how many."""
+    options = ort.SessionOptions()
+    options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
+    options.log_severity_level = _FATAL_ONLY
+    options.intra_op_num_threads = threads
+    options.enable_cpu_mem_arena = False  # each output that we keep would hold on to its whole arena
+    options.add_session_config_entry("session.disable_prepacking", "1")  # a second copy, and another order of sums
+    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    for library in libraries:
+        with raising(OptionError):
+            options.register_custom_ops_library(library)
+    return ort.InferenceSession(model, options, ["CPUExecutionProvider"], enable_fallback=False)
+
+
+def run(method: Any, outputs: Sequence[str] | None, feed: dict[str, Any]) -> list[Any]:
+    """Calls a session's `run`, or its `run_with_ort_values`."""
+    options = ort.RunOptions()
+    options.log_severity_level = _FATAL_ONLY
+    return list(method(outputs, feed, options))
+
+
+_NOISE = re.compile(
+    r"\[ONNXRuntimeError\] : \d+ : \w+ : "
+    r"|Load model from .*?model\.onnx failed:"
+    r"|\S+\.(?:cc|cpp|h):\d+ (?:[^()]*\(.*?\)(?: const)?(?: \[with .*?\])? )?"  # a C++ location and signature
+)
+
+
+@contextmanager
+def raising(kind: type[Exception]) -> Iterator[None]:
+    """Turns onnxruntime's errors, which share no base but Exception, into `kind` with a one-line message."""
+    try:
+        yield
+    except OptionError:
+        raise
+    except Exception as error:
+        raise kind(_NOISE.sub("", " ".join(str(error).split())).strip()) from None
