@@ -24,6 +24,9 @@ class Model:
     def explain(self, op: str) -> list[tuple[str, int, str, str]]:
         """The operator, count, reason and an example, for each group of the nodes that are left."""
 
+    def objections(self, rule: str) -> list[str]:
+        """Why one rule declines, for each node that is left and of which it has something to say."""
+
     def ensure_unchanged(self) -> None:
         """Raise if a file that the model reads has been written to since it was opened."""
 

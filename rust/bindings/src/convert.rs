@@ -36,6 +36,6 @@ pub fn report<'py>(py: Python<'py>, report: &Report) -> PyResult<Bound<'py, PyDi
     dict.set_item("warnings", &report.warnings)?;
     dict.set_item("sweeps", report.sweeps)?;
     dict.set_item("steps", report.steps)?;
-    dict.set_item("trace", report.trace.iter().map(|step| (step.rule, &step.subject)).collect::<Vec<_>>())?;
+    dict.set_item("trace", report.trace.iter().map(|step| (&*step.rule, &step.subject)).collect::<Vec<_>>())?;
     Ok(dict)
 }

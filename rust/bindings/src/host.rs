@@ -72,6 +72,11 @@ impl Host for PythonHost {
         self.ask(|host| host.call_method1("convert_opset", (model, opset))?.extract())
     }
 
+    fn spell(&self, option: &str, values: &[&str]) -> String {
+        let spelt = call(|py| self.object.call_method1(py, "spell", (option, values.to_vec()))?.extract(py));
+        spelt.unwrap_or_else(|_| option.into())
+    }
+
     fn poll(&self) -> Result<()> {
         match self.last_poll.lock() {
             Ok(mut last) if last.elapsed() >= POLL_INTERVAL => *last = Instant::now(),

@@ -24,6 +24,7 @@ use pyo3::types::{PyBytes, PyDict};
 struct Model {
     simplified: Simplified,
     sources: Vec<Arc<Source>>,
+    host: PythonHost,
     #[pyo3(get)]
     input_bytes: u64,
 }
@@ -40,9 +41,9 @@ impl Model {
             let simplified = if rewrite {
                 fastsim_core::simplify(decoded, &options, &host)
             } else {
-                fastsim_core::prepare(decoded, &options)
+                fastsim_core::prepare(decoded, &options, &host)
             }?;
-            Ok(Self { simplified, sources, input_bytes })
+            Ok(Self { simplified, sources, host, input_bytes })
         })
     }
 
@@ -51,8 +52,12 @@ impl Model {
     }
 
     fn explain(&self, py: Python, op: &str) -> PyResult<Vec<(String, usize, String, String)>> {
-        let explanations = detached(py, || self.simplified.explain(op))?;
+        let explanations = detached(py, || self.simplified.explain(op, &self.host))?;
         Ok(explanations.into_iter().map(|it| (it.op, it.count, it.reason, it.example)).collect())
+    }
+
+    fn objections(&self, py: Python, rule: &str) -> PyResult<Vec<String>> {
+        detached(py, || Ok(self.simplified.objections(rule, &self.host)))
     }
 
     fn ensure_unchanged(&self, py: Python) -> PyResult<()> {
@@ -131,7 +136,9 @@ fn rename(old: PathBuf, new: PathBuf) -> PyResult<()> {
 
 #[pyfunction]
 fn rules() -> Vec<(&'static str, &'static str, bool)> {
-    fastsim_core::RULES.iter().map(|rule| (rule.name, rule.description, rule.rounds)).collect()
+    fastsim_core::rules()
+        .map(|rule| (&*rule.name, rule.description, rule.accuracy == fastsim_core::Accuracy::Rounds))
+        .collect()
 }
 
 #[pymodule]

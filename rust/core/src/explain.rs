@@ -2,11 +2,11 @@
 
 use indexmap::{IndexMap, IndexSet};
 
+use crate::Host;
 use crate::dim::Symbol;
 use crate::ir::{Graph, NEWEST_OPSET, Node, OLDEST_OPSET, Op, Reason, Status, Value};
 use crate::passes::fold::{self, Obstacles};
-use crate::passes::sweep::Dispatch;
-use crate::rewrite::Ledger;
+use crate::rewrite::{Ban, Ledger};
 
 /// The nodes of one operator that stay for the same reason.
 pub struct Explanation {
@@ -18,9 +18,10 @@ pub struct Explanation {
 
 pub struct Explainer<'a> {
     pub graph: &'a Graph,
-    pub dispatch: &'a Dispatch,
+
     pub ledger: &'a Ledger,
     pub obstacles: &'a Obstacles,
+    pub host: &'a dyn Host,
 }
 
 impl Explainer<'_> {
@@ -39,15 +40,26 @@ impl Explainer<'_> {
         groups.into_iter().map(explanation).collect()
     }
 
+    pub fn objections(&self, name: &str) -> Vec<String> {
+        let objection = |node: Node| {
+            let rule = self.ledger.rules.iter().find(|rule| rule.name == name)?;
+            let Some(matcher) = &rule.matcher else { return Some(self.reason(node)) };
+            match matcher.on.includes(node.op()).then(|| rule.propose(node))? {
+                Ok(_) => self.withheld(node),
+                Err(reason) => (reason != Reason::NO_MATCH).then(|| self.host.phrase(reason.0)),
+            }
+        };
+        self.graph.main().all_nodes().filter_map(objection).collect()
+    }
+
     fn reason(&self, node: Node) -> String {
-        if let Some(reason) = closed(node).or_else(|| self.unfolded(node)).or_else(|| self.withheld(node)) {
+        if let Some(reason) = self.closed(node).or_else(|| self.unfolded(node)).or_else(|| self.withheld(node)) {
             return reason;
         }
-        let declined = self.dispatch.rules_for(node.op()).iter().rev().find_map(|(_, pattern)| {
-            (pattern.rewrite)(node).and_then(|patch| patch.check(node)).err().filter(|&reason| is_telling(node, reason))
-        });
-        let otherwise = "it works on values that are known only at run time, and no rule absorbs it";
-        self.on_dims(node).unwrap_or_else(|| declined.map_or(otherwise, |reason| reason.0).into())
+        let mut rules = self.ledger.rules.tried_on(node.op()).rev();
+        let declined = rules.find_map(|rule| rule.propose(node).err().filter(|&reason| is_telling(node, reason)));
+        let otherwise = Reason("it works on values that are known only at run time, and no rule absorbs it");
+        self.on_dims(node).unwrap_or_else(|| self.host.phrase(declined.unwrap_or(otherwise).0))
     }
 
     fn unfolded(&self, node: Node) -> Option<String> {
@@ -60,7 +72,7 @@ impl Explainer<'_> {
             } else {
                 format!("{} MB", bytes.div_ceil(1_000_000))
             };
-            return Some(format!("folding would add {size}: raise --max-growth"));
+            return Some(format!("folding would add {size}: {}", self.host.phrase("raise {max_growth}")));
         }
         if node.op().class() == crate::ir::Class::Random {
             return Some("it is random".into());
@@ -68,21 +80,29 @@ impl Explainer<'_> {
         let reason =
             node.inputs().all(|input| input.constant().is_ok()).then(|| fold::ensure_foldable(node, self.ledger))?;
         reason.map_or_else(
-            |reason| (reason != Reason::NO_MATCH).then(|| reason.0.into()),
-            |()| Some("folding is turned off by --skip".into()),
+            |reason| (reason != Reason::NO_MATCH).then(|| self.host.phrase(reason.0)),
+            |()| Some(self.host.phrase("folding is turned off by {skip}")),
         )
     }
 
     /// A rule that matches, but is not allowed to run.
     fn withheld(&self, node: Node) -> Option<String> {
-        let fits =
-            |pattern: &crate::rewrite::Pattern| (pattern.rewrite)(node).and_then(|patch| patch.check(node)).is_ok();
-        let (rule, pattern) = self.dispatch.rules_for(node.op()).iter().find(|(_, pattern)| fits(pattern))?;
-        Some(match pattern.needs {
-            Some((op, opset)) if opset > node.opset() => {
-                format!("it is part of a {}, which needs --opset {opset}", op.name())
-            }
-            _ => format!("the rule {} would remove it, but --exact or --skip turns that off", rule.name),
+        let needs_opset = self.ledger.rules.tried_on(node.op()).find_map(|rule| {
+            let (op, opset) = rule.needs_beyond(node.opset()).filter(|_| rule.propose(node).is_ok())?;
+            Some(format!(
+                "it is part of a {}, which needs {}",
+                op.name(),
+                self.host.spell("opset", &[&opset.to_string()])
+            ))
+        });
+        needs_opset.or_else(|| {
+            let (rule, ban) =
+                self.ledger.rules.withheld_from(node.op()).find(|(rule, _)| rule.propose(node).is_ok())?;
+            let option = match ban {
+                Ban::Skip => "skip",
+                Ban::Exact => "exact",
+            };
+            Some(format!("the rule {} would remove it, but {} turns that off", rule.name, self.host.spell(option, &[])))
         })
     }
 
@@ -110,7 +130,7 @@ impl Explainer<'_> {
             match &origin.name {
                 Some(name) => {
                     causes.push(format!("dim `{name}` of input `{input}`"));
-                    dims.push(if name.contains(&b' ') { format!("'{name}=...'") } else { format!("{name}=...") });
+                    dims.push(format!("{name}=..."));
                 }
                 None => {
                     causes.push(format!("axis {} of input `{input}`", origin.axis));
@@ -118,36 +138,36 @@ impl Explainer<'_> {
                 }
             }
         }
-        let flags = [("--dim", dims), ("--input-shape", shapes.into_iter().collect())];
-        let flags: Vec<String> = flags
-            .iter()
-            .filter(|(_, values)| !values.is_empty())
-            .map(|(flag, values)| format!("{flag} {}", values.join(" ")))
-            .collect();
+        let spell = |(option, values): (&str, Vec<String>)| {
+            let values: Vec<&str> = values.iter().map(String::as_str).collect();
+            (!values.is_empty()).then(|| self.host.spell(option, &values))
+        };
+        let pins = [("dims", dims), ("input_shapes", shapes.into_iter().collect())];
+        let pins: Vec<String> = pins.into_iter().filter_map(spell).collect();
         Some(format!(
             "it depends on {}: pin {} with `{}`",
             causes.join(" and "),
             if causes.len() == 1 { "it" } else { "them" },
-            flags.join(" ")
+            pins.join(" ")
         ))
     }
-}
 
-/// Why no rule is even tried.
-fn closed(node: Node) -> Option<String> {
-    let mut owners = node.scope().ancestors().filter_map(|scope| scope.owner());
-    Some(match node.status() {
-        _ if !(OLDEST_OPSET..=NEWEST_OPSET).contains(&node.opset()) => {
-            "the model's opset is not one that fastsim simplifies".into()
-        }
-        _ if owners.any(|owner| owner.op() == Op::Unknown) => {
-            "it is inside an operator that fastsim does not know".into()
-        }
-        Status::Malformed(defect) => format!("it is malformed: {defect}"),
-        _ if node.op() == Op::Unknown => "fastsim does not know this operator".into(),
-        _ if node.is_kept() => "--keep names it".into(),
-        _ => return None,
-    })
+    /// Why no rule is even tried.
+    fn closed(&self, node: Node) -> Option<String> {
+        let mut owners = node.scope().ancestors().filter_map(|scope| scope.owner());
+        Some(match node.status() {
+            _ if !(OLDEST_OPSET..=NEWEST_OPSET).contains(&node.opset()) => {
+                "the model's opset is not one that fastsim simplifies".into()
+            }
+            _ if owners.any(|owner| owner.op() == Op::Unknown) => {
+                "it is inside an operator that fastsim does not know".into()
+            }
+            Status::Malformed(defect) => format!("it is malformed: {defect}"),
+            _ if node.op() == Op::Unknown => "fastsim does not know this operator".into(),
+            _ if node.is_kept() => self.host.phrase("{keep} names it"),
+            _ => return None,
+        })
+    }
 }
 
 /// Arithmetic has many rules, and that one of them did not fit says little.

@@ -30,6 +30,28 @@ pub trait Host {
 
     /// Called every few milliseconds of work. An error abandons the run.
     fn poll(&self) -> Result<()>;
+
+    /// An option with its values, as this host's user would write it. `option` is its keyword in Python.
+    fn spell(&self, option: &str, values: &[&str]) -> String {
+        if values.is_empty() { option.into() } else { format!("{option}={}", values.join(",")) }
+    }
+}
+
+impl dyn Host + '_ {
+    /// A sentence of ours, in which each `{option}` and `{option=value}` is spelt for the user. It is static so
+    /// that no text from a model can pass for such a place.
+    pub fn phrase(&self, sentence: &'static str) -> String {
+        let mut parts = sentence.split(['{', '}']);
+        let mut phrased = String::new();
+        while let Some(text) = parts.next() {
+            phrased += text;
+            phrased.extend(parts.next().map(|place| match place.split_once('=') {
+                Some((option, value)) => self.spell(option, &[value]),
+                None => self.spell(place, &[]),
+            }));
+        }
+        phrased
+    }
 }
 
 /// A host with no files and no runtime, for callers that have only the core.

@@ -10,6 +10,7 @@ mod explain;
 mod host;
 mod infer;
 pub mod ir;
+mod notes;
 mod options;
 mod passes;
 mod pipeline;
@@ -18,16 +19,17 @@ pub mod proto;
 mod report;
 mod rewrite;
 mod rules;
+mod validate;
 pub mod weights;
 
 pub use error::{Error, Result};
 pub use explain::Explanation;
 pub use host::{Answer, Evaluated, Host, Isolated};
 pub use options::*;
-pub use pipeline::{Simplified, prepare, simplify};
+pub use pipeline::{Simplified, prepare, simplify, simplify_with};
 pub use report::Report;
-pub use rewrite::{Rule, Step};
-pub use rules::RULES;
+pub use rewrite::{Accuracy, Draft, Expr, On, Patch, Rewrite, Rule, Step};
+pub use rules::all as rules;
 
 /// Property tests draw the same cases in every run.
 #[cfg(test)]

@@ -5,8 +5,9 @@ use std::collections::BTreeMap;
 use bstr::BStr;
 use rustc_hash::FxHashMap;
 
+use crate::Options;
 use crate::ir::Model;
-use crate::rewrite::Step;
+use crate::rewrite::{Ledger, Step};
 
 #[derive(Default)]
 pub struct Report {
@@ -14,7 +15,7 @@ pub struct Report {
     pub before: BTreeMap<String, u64>,
     pub after: BTreeMap<String, u64>,
     /// How often each rule fired, in the order of the table.
-    pub rules: Vec<(&'static str, u64)>,
+    pub rules: Vec<(String, u64)>,
     /// What the user should know about the result.
     pub notes: Vec<String>,
     /// What looks wrong with the input.
@@ -23,6 +24,20 @@ pub struct Report {
     pub steps: u64,
     /// Every step, if that was asked for.
     pub trace: Vec<Step>,
+    /// The first step of each rule that fired.
+    pub examples: Vec<Step>,
+}
+
+impl Report {
+    pub(crate) fn finish(&mut self, model: &Model, ledger: &mut Ledger, options: &Options) {
+        let history = std::mem::take(&mut ledger.history);
+        for rule in ledger.rules.iter() {
+            self.rules.extend(ledger.counts.get(&rule.name).map(|&count| (rule.name.to_string(), count)));
+            self.examples.extend(history.iter().find(|step| step.rule == rule.name).cloned());
+        }
+        (self.after, self.steps) = (count_operators(model), ledger.steps);
+        self.trace = if options.trace { history } else { Vec::new() };
+    }
 }
 
 pub(crate) fn count_operators(model: &Model) -> BTreeMap<String, u64> {

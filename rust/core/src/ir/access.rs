@@ -1,4 +1,5 @@
-//! Typed questions about nodes and values. They hide the differences between opsets, so that no rule mentions them.
+//! Typed questions about nodes and values. They read a parameter wherever the model's opset keeps it, as an
+//! attribute or as an input. What an operator means at each opset is still for the rules to know.
 
 use std::sync::Arc;
 
@@ -76,14 +77,14 @@ impl<'g> Value<'g> {
         self.fact().dtype.ok_or(Reason("an element type is unknown"))
     }
 
-    pub fn is_narrow(self) -> bool {
-        self.dtype().is_ok_and(DType::is_narrow)
+    pub fn is_float8_or_sub_byte(self) -> bool {
+        self.dtype().is_ok_and(DType::is_float8_or_sub_byte)
     }
 
     /// Whether an Identity can be put behind this value.
     pub fn is_copyable(self) -> bool {
         match self.fact().container {
-            None => !self.is_narrow(),
+            None => !self.is_float8_or_sub_byte(),
             Some(Container::Sequence(_)) => self.graph.opset >= 14,
             Some(_) => self.graph.opset >= 16,
         }
@@ -132,27 +133,6 @@ impl<'g> Value<'g> {
             Definition::Dense(tensor) if !self.is_input() => Ok(tensor),
             _ => Err(Reason("an operand is not a constant")),
         }
-    }
-
-    /// A constant from which another may be computed.
-    pub fn editable(self) -> Known<&'g Tensor> {
-        let tensor = self.constant()?;
-        let is_reused = self.graph.policy.reuses_data_files && tensor.stored().in_data_file().is_some();
-        ensure(!is_reused, "the weight stays as it is in its data file: drop --reuse-weights")?;
-        Ok(tensor)
-    }
-
-    /// A constant that can be replaced by another of its size without the model growing.
-    pub fn replaceable(self) -> Known<&'g Tensor> {
-        let tensor = self.editable()?;
-        let (size, uses) = (tensor.data()?.size(), self.use_count() as u64);
-        // A copy for each user may cost as much as a node does, or a little in all.
-        let is_negligible = size <= 64 || (tensor.is_small() && size * uses <= 4096);
-        ensure(
-            is_negligible || (uses == 1 && tensor.stored().size() == size),
-            "the weight is shared, so a copy would grow the file",
-        )?;
-        Ok(tensor)
     }
 
     /// The one element of a constant, of any rank.

@@ -1,9 +1,13 @@
 //! The arenas, and the primitive edits that keep use lists and node order intact.
 
+use bstr::{BStr, ByteSlice};
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
-use super::{Attribute, Declaration, Fact, Name, NodeId, Op, ScopeId, SparseTensor, Tensor, Unmodelled, ValueId};
+use super::effect::Recording;
+use super::{
+    Attribute, Declaration, Fact, Name, NodeId, Op, Place, Policy, ScopeId, SparseTensor, Tensor, Unmodelled, ValueId,
+};
 use crate::dim::Symbol;
 use crate::weights::Scratch;
 
@@ -18,14 +22,13 @@ pub struct Graph {
     /// Where each symbol that is a dim of an input comes from.
     pub origins: FxHashMap<Symbol, Origin>,
     pub scratch: Scratch,
+    pub(super) recording: Option<Box<Recording>>,
 }
 
-/// What the user has put out of reach.
-#[derive(Default)]
-pub struct Policy {
-    pub kept: Vec<Op>,
-    /// Whether weights in data files must stay as they are, because those files will be reused.
-    pub reuses_data_files: bool,
+impl AsMut<Self> for Graph {
+    fn as_mut(&mut self) -> &mut Self {
+        self
+    }
 }
 
 pub struct Origin {
@@ -81,14 +84,6 @@ pub enum User {
     Output(ScopeId),
 }
 
-#[derive(Clone, Copy)]
-pub enum Place {
-    Before(NodeId),
-    After(NodeId),
-    Start(ScopeId),
-    End(ScopeId),
-}
-
 /// One end of a use. It knows its place in the value's use list, which makes removing it O(1).
 #[derive(Clone, Copy)]
 pub(super) struct Edge {
@@ -111,6 +106,8 @@ pub(super) struct NodeData {
     pub scope: ScopeId,
     pub previous: Option<NodeId>,
     pub next: Option<NodeId>,
+    /// Grows along the list.
+    pub position: u64,
 }
 
 pub(super) struct ValueData {
@@ -141,6 +138,23 @@ pub(super) struct ScopeData {
 impl From<Op> for Operation {
     fn from(op: Op) -> Self {
         Self { op, foreign: None, attributes: Vec::new() }
+    }
+}
+
+impl Operation {
+    /// An operator of any domain, known here or not. The model must import that domain.
+    pub fn foreign(domain: &[u8], name: &[u8], opset: i64) -> Self {
+        let op = Op::named(domain, name, opset);
+        let foreign = Foreign { domain: domain.into(), name: name.into(), overload: Name::default() };
+        Self { foreign: (op == Op::Unknown).then(|| foreign.into()), ..op.into() }
+    }
+
+    pub fn op_type(&self) -> &BStr {
+        self.foreign.as_ref().map_or(self.op.name().into(), |foreign| foreign.name.as_bstr())
+    }
+
+    pub fn domain(&self) -> &BStr {
+        self.foreign.as_ref().map_or(self.op.domain().into(), |foreign| foreign.domain.as_bstr())
     }
 }
 
@@ -221,7 +235,7 @@ impl Graph {
     /// A node with no inputs or outputs yet.
     pub fn add_node(&mut self, place: Place, operation: Operation, label: Label) -> NodeId {
         let id = NodeId::new(self.nodes.len());
-        let (inputs, outputs, previous, next) = Default::default();
+        let (inputs, outputs, previous, next, position) = Default::default();
         let (status, scope) = (Status::Sound, ScopeId::MAIN);
         self.nodes.push(NodeData {
             operation: Op::Identity.into(),
@@ -232,7 +246,9 @@ impl Graph {
             scope,
             previous,
             next,
+            position,
         });
+        self.record_addition(id);
         self.set_operation(id, operation);
         self.attach(id, place);
         id
@@ -263,6 +279,7 @@ impl Graph {
 
     /// Drops an output that nothing uses.
     pub fn omit_output(&mut self, node: NodeId, slot: usize) {
+        self.record_change(node);
         let outputs = &mut self.nodes[node.index()].outputs;
         if let Some(value) = outputs[slot].take() {
             self.values[value.index()].definition = Definition::Removed;
@@ -274,6 +291,7 @@ impl Graph {
 
     /// Drops the outputs from slot `first` on that nothing uses. Later ones move up.
     pub fn remove_unused_outputs(&mut self, node: NodeId, first: usize) {
+        self.record_change(node);
         let unlisted = self.nodes[node.index()].outputs.drain(first..).flatten().collect::<Vec<_>>();
         for value in unlisted {
             if self.values[value.index()].uses.is_empty() {
@@ -286,6 +304,7 @@ impl Graph {
 
     /// The node becomes the owner of any subgraphs in `operation`.
     pub fn set_operation(&mut self, node: NodeId, operation: Operation) {
+        self.record_change(node);
         for scope in operation.attributes.iter().flat_map(Attribute::scopes) {
             self.scopes[scope.index()].owner = Some(node);
         }
@@ -294,6 +313,7 @@ impl Graph {
 
     /// Returns the former inputs, which may now be unused.
     pub fn set_inputs(&mut self, node: NodeId, inputs: &[Option<ValueId>]) -> SmallVec<[ValueId; 4]> {
+        self.record_change(node);
         let mut former = SmallVec::new();
         while let Some(input) = self.nodes[node.index()].inputs.pop() {
             if let Some(edge) = input {
@@ -316,6 +336,7 @@ impl Graph {
     }
 
     pub fn move_node(&mut self, node: NodeId, place: Place) {
+        self.record_change(node);
         self.detach(node);
         self.attach(node, place);
         let node = &self.nodes[node.index()];
@@ -377,34 +398,6 @@ impl Graph {
         value.output_uses -= u32::from(matches!(user, User::Output(_)));
         if let Some(&(moved, slot)) = value.uses.get(edge.position as usize) {
             self.edge_mut(moved, slot as usize).position = edge.position;
-        }
-    }
-
-    fn attach(&mut self, id: NodeId, place: Place) {
-        let (scope, previous, next) = match place {
-            Place::Before(next) => (self.nodes[next.index()].scope, self.nodes[next.index()].previous, Some(next)),
-            Place::After(node) => (self.nodes[node.index()].scope, Some(node), self.nodes[node.index()].next),
-            Place::Start(scope) => (scope, None, self.scopes[scope.index()].first),
-            Place::End(scope) => (scope, self.scopes[scope.index()].last, None),
-        };
-        self.nodes[id.index()].scope = scope;
-        self.join(scope, previous, Some(id));
-        self.join(scope, Some(id), next);
-    }
-
-    pub(super) fn detach(&mut self, id: NodeId) {
-        let node = &self.nodes[id.index()];
-        self.join(node.scope, node.previous, node.next);
-    }
-
-    fn join(&mut self, scope: ScopeId, previous: Option<NodeId>, next: Option<NodeId>) {
-        match previous {
-            Some(previous) => self.nodes[previous.index()].next = next,
-            None => self.scopes[scope.index()].first = next,
-        }
-        match next {
-            Some(next) => self.nodes[next.index()].previous = previous,
-            None => self.scopes[scope.index()].last = previous,
         }
     }
 }

@@ -7,12 +7,16 @@ mod access;
 mod attribute;
 mod declaration;
 mod dtype;
+mod effect;
 mod fact;
 mod graph;
 mod ids;
 mod model;
 mod op;
+mod order;
 mod permutation;
+mod policy;
+mod print;
 mod replace;
 mod tensor;
 mod verify;
@@ -22,12 +26,15 @@ pub use access::{Param, Slicing, normalize_axes, normalize_axis};
 pub use attribute::{Attribute, AttributeValue};
 pub use declaration::{Declaration, DeclaredDim, Extent, TensorType};
 pub use dtype::DType;
+pub use effect::{Effect, Port, Sketch};
 pub use fact::{Container, Fact, MAX_CONTENTS, Shape, fixed_dims};
-pub use graph::{Definition, Foreign, Graph, Label, Operation, Origin, Output, Place, Policy, Status, User};
+pub use graph::{Definition, Foreign, Graph, Label, Operation, Origin, Output, Status, User};
 pub use ids::{NodeId, ScopeId, ValueId};
 pub use model::{Function, Model, OpsetImport};
 pub use op::{Class, NEWEST_OPSET, OLDEST_OPSET, Op};
+pub use order::Place;
 pub use permutation::Permutation;
+pub use policy::Policy;
 pub use tensor::{Elements, Number, SMALL_TENSOR_BYTES, SparseTensor, Tensor};
 pub use verify::verify;
 pub use view::{Node, Scope, Value};
@@ -44,7 +51,8 @@ pub const MAX_NESTING: usize = 64;
 /// No tensor has more axes, as in NumPy. This bounds all work on lists of axes.
 pub const MAX_RANK: usize = 64;
 
-/// Why a question about the graph has no answer, and so why a rule declines.
+/// Why a question about the graph has no answer, and so why a rule declines. It names an option as
+/// `{keyword}`, for the host to spell.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Reason(pub &'static str);
 
@@ -58,6 +66,7 @@ impl Reason {
     }
 }
 
+/// The rule only declines, but `weights::watching` has seen the error too, and ends the run with it.
 impl From<crate::Error> for Reason {
     fn from(_: crate::Error) -> Self {
         Self("a weight could not be read")

@@ -46,6 +46,12 @@ impl Function {
     }
 }
 
+impl AsMut<Graph> for Model {
+    fn as_mut(&mut self) -> &mut Graph {
+        &mut self.graph
+    }
+}
+
 impl Model {
     /// The scopes that no node owns.
     pub fn roots(&self) -> impl Iterator<Item = ScopeId> {

@@ -1,6 +1,7 @@
 //! The invariants of a [`Graph`], and their check. Builds with debug assertions run it after every pass.
 //!
-//! 1. A scope's nodes form a doubly linked list. Each is alive and names that scope as its own.
+//! 1. A scope's nodes form a doubly linked list. Each is alive, names that scope as its own, and has a
+//!    higher position than the one before it.
 //! 2. Every input of a node, and every output of a scope, is alive and defined earlier: in the same scope, or in
 //!    an enclosing one ahead of the node that owns the subgraph. So the list is a topological order.
 //! 3. Use lists are exact: each use stands once in its value's list, at the position that its edge records.
@@ -42,6 +43,7 @@ impl Verifier<'_> {
         for node in scope.nodes() {
             let name = || node.describe();
             require(!node.is_removed() && node.scope() == scope && node.previous() == previous, name, "is mislinked")?;
+            require(previous.is_none_or(|previous| previous.precedes(node)), name, "is out of order")?;
             require(node.operation().foreign.is_some() == (node.operation().op == Op::Unknown), name, "is misnamed")?;
             for (slot, edge) in self.graph.nodes[node.id.index()].inputs.iter().enumerate() {
                 edge.map_or(Ok(()), |edge| self.edge(edge, User::Node(node.id), slot))?;
@@ -88,6 +90,19 @@ impl Verifier<'_> {
 mod tests {
     use super::*;
     use crate::ir::{Declaration, Label, Place, ScopeId};
+
+    #[test]
+    fn positions_follow_the_list_however_nodes_crowd_in() {
+        let mut graph = Graph::default();
+        let main = graph.add_scope(Label::default());
+        let mut nodes = vec![graph.add_node(Place::End(main), Op::Relu.into(), Label::default())];
+        for index in 0..20_000 {
+            let (first, last) = (nodes[0], nodes[index]);
+            let places = [Place::Before(last), Place::After(first), Place::Start(main), Place::Before(first)];
+            nodes.push(graph.add_node(places[index / 1000 % 4], Op::Relu.into(), Label::default()));
+        }
+        assert!(graph.main().nodes().is_sorted_by(|a, b| a.precedes(*b)));
+    }
 
     #[test]
     fn a_use_ahead_of_its_definition_is_caught() {

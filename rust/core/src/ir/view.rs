@@ -2,7 +2,7 @@
 
 use std::iter::successors;
 
-use bstr::{BStr, ByteSlice};
+use bstr::BStr;
 
 use super::graph::{NodeData, ScopeData, ValueData};
 use super::{
@@ -64,14 +64,11 @@ impl<'g> Node<'g> {
     }
 
     pub fn op_type(self) -> &'g BStr {
-        self.operation().foreign.as_ref().map_or(self.operation().op.name().into(), |foreign| foreign.name.as_bstr())
+        self.operation().op_type()
     }
 
     pub fn domain(self) -> &'g BStr {
-        self.operation()
-            .foreign
-            .as_ref()
-            .map_or(self.operation().op.domain().into(), |foreign| foreign.domain.as_bstr())
+        self.operation().domain()
     }
 
     /// The local function that this node calls, if the model has one of that name.
@@ -103,16 +100,6 @@ impl<'g> Node<'g> {
 
     pub fn is_removed(self) -> bool {
         self.status() == Status::Removed
-    }
-
-    /// Whether the user asked for this operator to be left alone.
-    pub fn is_kept(self) -> bool {
-        self.graph.policy.kept.contains(&self.operation().op)
-    }
-
-    /// Whether rewrites may look into this node and absorb it.
-    pub fn is_open(self) -> bool {
-        self.op() != Op::Unknown && !self.is_kept()
     }
 
     /// A node with no outputs at all exists for some effect, and is never unused.
@@ -175,6 +162,11 @@ impl<'g> Node<'g> {
 impl<'g> Value<'g> {
     pub fn name(self) -> &'g Name {
         &self.data().name
+    }
+
+    /// For messages about a constant.
+    pub fn describe(self) -> String {
+        format!("the constant {:?}", self.name())
     }
 
     pub fn definition(self) -> &'g Definition {

@@ -29,13 +29,19 @@ impl Constants {
             if self.seen.insert(value.id)
                 && ledger.allows(&MERGE_CONSTANTS)
                 && let Some(twin) = self.twin(graph, value.id, tensor)?
-                && ledger.admit(&MERGE_CONSTANTS, || format!("the constant {:?}", value.name()))
             {
                 let shared = graph.value(twin).scope().ancestors().find(|scope| scope.encloses(value.scope()));
                 let (copy, shared) = (value.id, shared.expect("the main graph encloses both").id);
-                graph.hoist(twin, shared);
-                graph.replace_value(copy, twin);
-                graph.remove_unused(vec![copy]);
+                ledger.edit(
+                    graph,
+                    &MERGE_CONSTANTS,
+                    |graph| graph.value(copy).describe(),
+                    |graph| {
+                        graph.hoist(twin, shared);
+                        graph.replace_value(copy, twin);
+                        graph.remove_unused(vec![copy]);
+                    },
+                );
             }
         }
         Ok(())

@@ -5,7 +5,7 @@ use std::hash::{BuildHasher, Hash, Hasher};
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use crate::ir::{Attribute, AttributeValue, Node, NodeId, Op};
-use crate::rewrite::{Expr, Patch};
+use crate::rewrite::Patch;
 
 /// The nodes visited so far, by a hash of what they compute.
 #[derive(Default)]
@@ -39,7 +39,7 @@ impl Twins {
                 .eq(node.output_slots().map(|output| output.is_some()))
             && twin.attributes().len() == node.attributes().len()
             && node.attributes().iter().all(has_attribute);
-        is_twin.then(|| Patch::Forward(twin.output_slots().map(Expr::from).collect()))
+        is_twin.then(|| Patch::forward_each(twin.output_slots()))
     }
 
     pub fn remember(&mut self, node: Node, key: Option<u64>) {

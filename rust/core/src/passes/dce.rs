@@ -33,16 +33,14 @@ fn clear_scope(graph: &mut Graph, scope: ScopeId, ledger: &mut Ledger) {
         if !node.is_unused() {
             drop_optional_outputs(graph, id, ledger);
             drop_returned_outputs(graph, id, ledger);
-        } else if ledger.admit(&DEAD_CODE, || node.describe()) {
-            graph.remove_node(id);
+        } else {
+            ledger.edit_node(graph, &DEAD_CODE, id, |graph| graph.remove_node(id));
         }
     }
     let unused = graph.scope(scope).initializers().filter(|value| !value.is_used() && !value.is_input());
-    let unused: Vec<ValueId> = unused
-        .filter(|value| ledger.admit(&DEAD_CODE, || format!("the constant {:?}", value.name())))
-        .map(|value| value.id)
-        .collect();
-    graph.remove_unused(unused);
+    for id in unused.map(|value| value.id).collect::<Vec<ValueId>>() {
+        ledger.edit(graph, &DEAD_CODE, |graph| graph.value(id).describe(), |graph| graph.remove_unused(vec![id]));
+    }
 }
 
 /// Not for Split or BatchNormalization, where the number of outputs selects what the node does.
@@ -64,12 +62,8 @@ fn drop_optional_outputs(graph: &mut Graph, id: NodeId, ledger: &mut Ledger) {
         };
         // Without its indices onnxruntime takes another kernel, which settles ties of 0.0 and -0.0 otherwise.
         let rule = if node.op() == MaxPool { &DEAD_INDICES } else { &DEAD_CODE };
-        if is_optional
-            && node.is_open()
-            && node.optional_output(slot).is_some_and(|output| !output.is_used())
-            && ledger.admit(rule, || node.describe())
-        {
-            graph.omit_output(id, slot);
+        if is_optional && node.is_open() && node.optional_output(slot).is_some_and(|output| !output.is_used()) {
+            ledger.edit_node(graph, rule, id, |graph| graph.omit_output(id, slot));
         }
     }
 }
@@ -86,11 +80,14 @@ fn drop_returned_outputs(graph: &mut Graph, id: NodeId, ledger: &mut Ledger) {
     let is_dead = |(slot, output): (usize, Option<Value>)| slot >= first && !output.is_some_and(Value::is_used);
     let dead: Vec<bool> = repeat_n(false, leading).chain(node.output_slots().enumerate().map(is_dead)).collect();
     let fits = node.subgraphs().all(|body| body.outputs().count() == dead.len());
-    if !(fits && node.is_open() && dead.contains(&true) && ledger.admit(&DEAD_CODE, || node.describe())) {
-        return;
+    if fits && node.is_open() && dead.contains(&true) {
+        ledger.edit_node(graph, &DEAD_CODE, id, |graph| stop_returning(graph, id, first, &dead));
     }
+}
+
+fn stop_returning(graph: &mut Graph, id: NodeId, first: usize, dead: &[bool]) {
     let mut freed = Vec::new();
-    for body in node.subgraphs().map(|body| body.id).collect::<Vec<_>>() {
+    for body in graph.node(id).subgraphs().map(|body| body.id).collect::<Vec<_>>() {
         for (slot, (value, declaration)) in graph.take_outputs(body).into_iter().enumerate() {
             if dead.get(slot) == Some(&true) { freed.push(value) } else { graph.add_output(body, value, declaration) }
         }

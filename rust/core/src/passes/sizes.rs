@@ -64,14 +64,8 @@ impl Sizes {
             1 => [false, true].map(|picks_runs| self.list(node, contents, picks_runs)),
             _ => return None,
         };
-        let gain = |route: &Expr| savings(node, route) as isize - route.count(|_| true) as isize;
-        routes
-            .into_iter()
-            .flatten()
-            .map(|route| (gain(&route), route))
-            .filter(|(gain, _)| *gain > 0)
-            .max_by_key(|(gain, _)| *gain)
-            .map(|(_, route)| route.into())
+        let patches = routes.into_iter().flatten().map(Patch::from).map(|patch| (patch.gain(node, MAX_SAVINGS), patch));
+        patches.filter(|(gain, _)| *gain > 0).max_by_key(|(gain, _)| *gain).map(|(_, patch)| patch)
     }
 
     /// A Reshape's target with -1 worked out is often a Shape that is there already.
@@ -114,21 +108,4 @@ impl Sizes {
         }
         if pieces.len() == 1 { pieces.pop() } else { Some(near.make(Op::Concat, pieces).attribute("axis", 0).into()) }
     }
-}
-
-/// How many nodes die if `route` replaces `node`, that one included.
-fn savings(node: Node, route: &Expr) -> usize {
-    let mut lost_uses = FxHashMap::<ValueId, isize>::default();
-    route.for_each_existing(&mut |value| *lost_uses.entry(value).or_default() -= 1);
-    let (mut dying, mut count) = (vec![node], 0);
-    while let Some(node) = dying.pop().filter(|_| count < MAX_SAVINGS) {
-        count += 1;
-        for input in node.inputs() {
-            let lost = lost_uses.entry(input.id).or_default();
-            *lost += 1;
-            let is_last = *lost == input.use_count() as isize;
-            dying.extend(input.any_producer().filter(|producer| is_last && producer.output_slots().len() == 1));
-        }
-    }
-    count
 }

@@ -12,47 +12,29 @@ use super::cse::Twins;
 use super::fold;
 use super::sizes::Sizes;
 use crate::infer::Inference;
-use crate::ir::{Graph, Node, NodeId, Op, ScopeId};
-use crate::rewrite::{self, Ledger, Patch, Pattern, Rule};
-use crate::rules::{RULES, table};
-use crate::{Host, Result};
-
-/// The rules to try on each operator.
-pub struct Dispatch(Vec<Vec<(&'static Rule, &'static Pattern)>>);
-
-impl Dispatch {
-    pub fn new() -> Self {
-        let patterns = || RULES.iter().filter_map(|rule| Some((rule, rule.pattern.as_ref()?)));
-        let for_op = |&op: &Op| patterns().filter(|(_, pattern)| pattern.on.includes(op)).collect();
-        Self(Op::ALL.iter().map(for_op).chain([Vec::new()]).collect())
-    }
-
-    pub fn rules_for(&self, op: Op) -> &[(&'static Rule, &'static Pattern)] {
-        &self.0[op as usize]
-    }
-}
+use crate::ir::{Graph, Node, NodeId, ScopeId};
+use crate::rewrite::{self, Ledger, Patch, Rule, RuleSet};
+use crate::rules::table;
+use crate::{Result, weights};
 
 /// Operators that would be recognised at a later opset, each after that opset.
 pub type OutOfReach = BTreeSet<(i64, &'static str)>;
 
-pub fn sweep(
-    graph: &mut Graph,
-    dispatch: &Dispatch,
-    inference: &mut Inference,
-    ledger: &mut Ledger,
-    host: &dyn Host,
-) -> Result<OutOfReach> {
+/// A checked patch, and the rule whose step it will be.
+type Proposal<'r> = (&'r Rule, Patch);
+
+pub fn sweep(graph: &mut Graph, inference: &mut Inference, ledger: &mut Ledger) -> Result<OutOfReach> {
     let (constants, twins, sizes, out_of_reach) = Default::default();
-    let mut sweep = Sweep { dispatch, inference, ledger, host, constants, twins, sizes, out_of_reach, visits: 0 };
+    let rules = &*ledger.rules.clone();
+    let mut sweep = Sweep { rules, inference, ledger, constants, twins, sizes, out_of_reach, visits: 0 };
     sweep.scope(graph, ScopeId::MAIN)?;
-    Ok(sweep.out_of_reach)
+    weights::checkpoint().map(|()| sweep.out_of_reach)
 }
 
 struct Sweep<'a, 'h> {
-    dispatch: &'a Dispatch,
+    rules: &'a RuleSet,
     inference: &'a mut Inference<'h>,
     ledger: &'a mut Ledger,
-    host: &'a dyn Host,
     constants: Constants,
     twins: Twins,
     sizes: Sizes,
@@ -60,7 +42,7 @@ struct Sweep<'a, 'h> {
     visits: u64,
 }
 
-impl Sweep<'_, '_> {
+impl<'a> Sweep<'a, '_> {
     fn scope(&mut self, graph: &mut Graph, scope: ScopeId) -> Result<()> {
         let mut next = graph.scope(scope).nodes().next().map(|node| node.id);
         let mut worklist = Vec::new();
@@ -70,28 +52,27 @@ impl Sweep<'_, '_> {
             worklist.push(node);
             while let Some(node) = worklist.pop() {
                 if !graph.node(node).is_removed()
-                    && let Some(patch) = self.visit(graph, node)?
+                    && let Some((rule, patch)) = self.visit(graph, node)?
                 {
-                    worklist.extend(rewrite::apply(graph, node, patch).into_iter().rev());
+                    let touched = self.ledger.edit_node(graph, rule, node, |graph| rewrite::apply(graph, node, patch));
+                    worklist.extend(touched.into_iter().flatten().rev());
                 }
             }
         }
         Ok(())
     }
 
-    fn visit(&mut self, graph: &mut Graph, id: NodeId) -> Result<Option<Patch>> {
+    fn visit(&mut self, graph: &mut Graph, id: NodeId) -> Result<Option<Proposal<'a>>> {
         self.visits += 1;
-        let may_take_long =
-            || graph.node(id).inputs().any(|input| input.constant().is_ok_and(|it| it.count() > 1 << 20));
-        if self.visits.is_multiple_of(1024) || may_take_long() {
-            self.host.poll()?;
+        if self.visits.is_multiple_of(256) {
+            weights::checkpoint()?;
         }
         self.constants.merge_inputs(graph, id, self.ledger)?;
         let bodies = self.inference.enter(graph, id)?;
         if !bodies.is_empty() {
             // Before the bodies: nodes that move out of one must not have been seen there.
-            if let Some(patch) = self.by_rules(graph.node(id)) {
-                return Ok(Some(patch));
+            if let Some(proposal) = self.by_rules(graph.node(id)) {
+                return Ok(Some(proposal));
             }
             bodies.into_iter().try_for_each(|body| self.scope(graph, body))?;
             return self.inference.node(graph, id).map(|()| None);
@@ -102,32 +83,35 @@ impl Sweep<'_, '_> {
             return Ok(None);
         }
         let key = Twins::key(node);
-        let patch = None
-            .or_else(|| self.admit(&table::MERGE_NODES, node, self.twins.merge(node, key?)?))
-            .or_else(|| self.admit(&table::FOLD, node, fold::at_once(node, self.ledger)?))
-            .or_else(|| self.admit(&table::SHARE_SIZES, node, self.sizes.reuse(node)?))
+        let proposal = None
+            .or_else(|| self.by_pass(&table::MERGE_NODES, node, || self.twins.merge(node, key?)))
+            .or_else(|| self.by_pass(&table::FOLD, node, || fold::at_once(node, self.ledger)))
+            .or_else(|| self.by_pass(&table::SHARE_SIZES, node, || self.sizes.reuse(node)))
             .or_else(|| self.by_rules(node))
-            .or_else(|| self.admit(&table::SHARE_SIZES, node, self.sizes.shorten(node)?));
-        if patch.is_none() {
+            .or_else(|| self.by_pass(&table::SHARE_SIZES, node, || self.sizes.shorten(node)));
+        if proposal.is_none() {
             self.twins.remember(node, key);
             self.sizes.remember(node);
         }
-        Ok(patch)
+        Ok(proposal)
     }
 
-    fn by_rules(&mut self, node: Node) -> Option<Patch> {
-        let dispatch = self.dispatch;
-        dispatch.rules_for(node.op()).iter().filter(|_| node.is_open()).find_map(|&(rule, pattern)| {
-            let patch = (pattern.rewrite)(node).ok().filter(|_| self.ledger.allows(rule))?;
-            if let Some((op, opset)) = pattern.needs.filter(|&(_, opset)| opset > node.opset()) {
-                self.out_of_reach.insert((opset, op.name()));
-                return None;
+    fn by_pass(&self, rule: &'a Rule, node: Node, find: impl FnOnce() -> Option<Patch>) -> Option<Proposal<'a>> {
+        Some((rule, self.ledger.allows(rule).then(find)??.checked(node).ok()?))
+    }
+
+    fn by_rules(&mut self, node: Node) -> Option<Proposal<'a>> {
+        if !node.is_open() || self.ledger.is_spent() {
+            return None;
+        }
+        self.rules.tried_on(node.op()).find_map(|rule| match rule.needs_beyond(node.opset()) {
+            None => Some((rule, rule.propose(node).ok()?)),
+            Some((op, opset)) => {
+                if !self.out_of_reach.contains(&(opset, op.name())) && rule.propose(node).is_ok() {
+                    self.out_of_reach.insert((opset, op.name()));
+                }
+                None
             }
-            self.admit(rule, node, patch)
         })
-    }
-
-    fn admit(&mut self, rule: &Rule, node: Node, patch: Patch) -> Option<Patch> {
-        (patch.check(node).is_ok() && self.ledger.admit(rule, || node.describe())).then_some(patch)
     }
 }

@@ -1,76 +1,125 @@
 //! Carrying out a patch.
 
+use std::rc::Rc;
+
+use rustc_hash::FxHashMap;
+
+use super::patch::Fate;
 use super::{Draft, Expr, Patch};
-use crate::ir::{Graph, Label, Name, NodeId, Place, ScopeId, ValueId};
+use crate::ir::{Elements, Graph, Label, Name, NodeId, Place, ScopeId, Tensor, ValueId};
 
 /// Returns the nodes that are new or changed, in order.
-pub fn apply(graph: &mut Graph, node: NodeId, patch: Patch) -> Vec<NodeId> {
-    let mut touched = Vec::new();
-    match patch {
-        Patch::Become(draft) => {
-            let former = redraft(graph, node, draft, &mut touched);
-            graph.remove_unused(former);
-            touched.push(node);
+pub fn apply(graph: &mut Graph, anchor: NodeId, patch: Patch) -> Vec<NodeId> {
+    let mut builder = Builder::new(anchor, patch.ahead_of.unwrap_or(anchor));
+    let absorbed: Vec<_> = patch.absorbed.iter().map(|(old, new)| builder.stand_in(graph, *old, new)).collect();
+    let mut freed: Vec<ValueId> = absorbed.iter().flat_map(|&(old, new)| [old, new]).collect();
+    match &patch.fate {
+        Fate::Become(draft) => {
+            freed.extend(builder.redraft(graph, draft));
+            builder.touched.push(anchor);
         }
-        Patch::Forward(values) => {
-            let mut made = Vec::new();
-            for (slot, value) in values.into_iter().enumerate() {
-                let Some(old) = graph.node(node).optional_output(slot).filter(|old| old.is_used()).map(|old| old.id)
-                else {
-                    continue;
-                };
-                let is_new = !matches!(value, Expr::Existing(_));
-                let new = build(graph, node, value, &mut touched).expect("a used output is replaced");
-                if is_new {
-                    graph.rename(new, graph.value(old).name().clone());
+        Fate::Forward(values) => {
+            for (slot, value) in values.iter().enumerate() {
+                if let Some(old) = graph.node(anchor).optional_output(slot).filter(|old| old.is_used()) {
+                    let old = old.id;
+                    let (old, new) = builder.stand_in(graph, old, value);
+                    graph.replace_value(old, new);
+                    freed.push(new);
                 }
-                graph.replace_value(old, new);
-                made.push(new);
             }
-            graph.remove_node(node);
-            graph.remove_unused(made);
+            freed.extend(graph.node(anchor).outputs().map(|output| output.id));
         }
-        Patch::Inline(scope) => touched = inline(graph, node, scope),
+        Fate::Inline(scope) => builder.touched.extend(inline(graph, anchor, *scope)),
     }
-    touched
+    absorbed.into_iter().for_each(|(old, new)| graph.replace_value(old, new));
+    graph.remove_unused(freed);
+    builder.touched
 }
 
 /// Turns `node` into `draft`. Returns its former inputs, which the caller removes if they are now unused.
-pub fn redraft(graph: &mut Graph, node: NodeId, draft: Draft, added: &mut Vec<NodeId>) -> Vec<ValueId> {
-    if let Some(source) = draft.heir_of.filter(|&source| source != node) {
-        graph.set_label(node, graph.node(source).label().clone());
-    }
-    let inputs: Vec<_> = draft.inputs.into_iter().map(|input| build(graph, node, input, added)).collect();
-    graph.set_operation(node, draft.operation);
-    graph.set_inputs(node, &inputs).into_vec()
+pub fn redraft(graph: &mut Graph, node: NodeId, draft: &Draft) -> Vec<ValueId> {
+    Builder::new(node, node).redraft(graph, draft)
 }
 
-/// Adds an expression ahead of `anchor`, under names derived from the anchor's.
-fn build(graph: &mut Graph, anchor: NodeId, expr: Expr, added: &mut Vec<NodeId>) -> Option<ValueId> {
-    let derived = |stem: &Name, suffix: &str| Name::from([stem, &b"_"[..], suffix.as_bytes()].concat());
-    match expr {
-        Expr::Omitted => None,
-        Expr::Existing(value) => Some(value),
-        Expr::Constant(tensor) => {
-            let anchor = graph.node(anchor);
-            let name =
-                if tensor.name().is_empty() { derived(anchor.output().name(), "const") } else { tensor.name().clone() };
-            Some(graph.add_constant(anchor.scope().id, name, tensor))
+/// Adds drafts to the graph, under names derived from the anchor's.
+struct Builder {
+    anchor: NodeId,
+    ahead_of: NodeId,
+    built: FxHashMap<*const Draft, NodeId>,
+    touched: Vec<NodeId>,
+}
+
+impl Builder {
+    fn new(anchor: NodeId, ahead_of: NodeId) -> Self {
+        Self { anchor, ahead_of, built: FxHashMap::default(), touched: Vec::new() }
+    }
+
+    fn redraft(&mut self, graph: &mut Graph, draft: &Draft) -> Vec<ValueId> {
+        let inputs: Vec<_> = draft.inputs.iter().map(|input| self.value(graph, input)).collect();
+        graph.set_operation(self.anchor, draft.operation.clone());
+        if let Some(source) = draft.heir_of.filter(|&source| source != self.anchor) {
+            graph.set_label(self.anchor, graph.node(source).label().clone());
         }
-        Expr::Computed(draft) => {
-            let Draft { operation, inputs, .. } = *draft;
-            let inputs: Vec<_> = inputs.into_iter().map(|input| build(graph, anchor, input, added)).collect();
-            let (stem, suffix) = (&graph.node(anchor).label().name, operation.op.name());
-            let label = Label {
-                name: if stem.is_empty() { Name::default() } else { derived(stem, suffix) },
-                ..Label::default()
-            };
-            let name = derived(graph.node(anchor).output().name(), suffix);
-            let node = graph.add_node(Place::Before(anchor), operation, label);
-            graph.set_inputs(node, &inputs);
-            added.push(node);
-            Some(graph.add_node_output(node, name))
+        graph.set_inputs(self.anchor, &inputs).into_vec()
+    }
+
+    /// `old` and the value that is to replace it, which takes its name if it is new.
+    fn stand_in(&mut self, graph: &mut Graph, old: ValueId, expr: &Expr) -> (ValueId, ValueId) {
+        let new = self.value(graph, expr).expect("a value that is read is replaced");
+        if expr.existing().is_none() && !graph.value(new).is_output() {
+            graph.rename(new, graph.value(old).name().clone());
         }
+        (old, new)
+    }
+
+    fn value(&mut self, graph: &mut Graph, expr: &Expr) -> Option<ValueId> {
+        match expr {
+            Expr::Omitted => None,
+            Expr::Existing(value) => Some(*value),
+            Expr::Constant(tensor) => {
+                let anchor = graph.node(self.anchor);
+                let name = match tensor.name().is_empty() {
+                    true => derived(anchor.output().name(), b"const"),
+                    false => tensor.name().clone(),
+                };
+                Some(graph.add_constant(anchor.scope().id, name, in_memory_if_small(tensor)))
+            }
+            Expr::New(draft, slot) => {
+                let node = self.built.get(&Rc::as_ptr(draft)).copied().unwrap_or_else(|| self.node(graph, draft));
+                graph.node(node).optional_output(*slot).map(|output| output.id)
+            }
+        }
+    }
+
+    fn node(&mut self, graph: &mut Graph, draft: &Rc<Draft>) -> NodeId {
+        let inputs: Vec<_> = draft.inputs.iter().map(|input| self.value(graph, input)).collect();
+        let (anchor, suffix) = (graph.node(self.anchor), draft.operation.op_type());
+        let name = derived(anchor.output().name(), suffix);
+        let stem = Some(&anchor.label().name).filter(|stem| !stem.is_empty());
+        let label = Label { name: stem.map(|stem| derived(stem, suffix)).unwrap_or_default(), ..Label::default() };
+        let node = graph.add_node(Place::Before(self.ahead_of), draft.operation.clone(), label);
+        graph.set_inputs(node, &inputs);
+        for _ in 0..draft.outputs {
+            graph.add_node_output(node, name.clone());
+        }
+        self.built.insert(Rc::as_ptr(draft), node);
+        self.touched.push(node);
+        node
+    }
+}
+
+fn derived(stem: &[u8], suffix: &[u8]) -> Name {
+    [stem, b"_", suffix].concat().into()
+}
+
+/// Small tensors are read again and again, so whatever is pending on one is carried out now.
+fn in_memory_if_small(tensor: &Tensor) -> Tensor {
+    match tensor.elements() {
+        Elements::Raw(data) if tensor.is_small() => match data.read_all() {
+            Ok(std::borrow::Cow::Owned(bytes)) => tensor.with(tensor.dims(), Elements::Raw(bytes.into())),
+            _ => tensor.clone(),
+        },
+        _ => tensor.clone(),
     }
 }
 

@@ -1,64 +1,150 @@
 //! The conditions that hold for every patch, so that no rule has to state them.
 
-use rustc_hash::FxHashSet;
+use rustc_hash::{FxHashMap, FxHashSet};
 
+use super::patch::Fate;
 use super::{Expr, Patch};
-use crate::ir::{Class, Graph, Known, Node, Op, Tensor, User, Value, ensure};
+use crate::ir::{Class, Graph, Known, Node, NodeId, Op, Tensor, User, Value, ValueId, ensure};
 
 const OUTPUT_NEEDS_NODE: &str = "an output needs a node of its own";
+/// The search for the nodes that a patch frees stops here, so that a refusal stays cheap.
+const MAX_FREED: usize = 1024;
 
 impl Patch {
-    pub fn check(&self, node: Node) -> Known<()> {
-        ensure(
-            node.op() == Op::Constant || !self.exposes_zero_divisor(node),
-            "it would leave a constant divisor of 0",
-        )?;
-        match self {
-            Self::Become(draft) => {
-                let op = draft.operation.op;
-                let is_new_move = op != node.op() && (op.class() == Class::View || op == Op::Transpose);
-                ensure(!(is_new_move && node.output().is_narrow()), "runtimes lack the operator for its type")
-            }
-            Self::Forward(values) => {
-                let existing =
-                    |new: &Expr| if let Expr::Existing(new) = new { Some(node.graph.value(*new)) } else { None };
-                let copies = count_copies(node, values.iter().map(existing), Value::needs_identity_for)?;
-                let added = copies + values.iter().map(|new| new.count(|_| true)).sum::<usize>();
-                ensure(added <= usize::from(node.op() != Op::Identity), OUTPUT_NEEDS_NODE)
-            }
-            Self::Inline(scope) => {
-                let branch = node.graph.scope(*scope);
-                count_copies(node, branch.outputs().map(Some), |_, new| new.scope() != branch).map(drop)
-            }
+    /// The patch with a place for its new nodes, if it keeps the law.
+    pub fn checked(mut self, anchor: Node) -> Known<Self> {
+        let is_safe = anchor.op() == Op::Constant || !self.exposes_zero_divisor(anchor);
+        ensure(is_safe, "it would leave a constant divisor of 0")?;
+        if let Fate::Become(draft) = &self.fate {
+            let op = draft.operation.op;
+            let is_new_move = op != anchor.op() && (op.class() == Class::View || op == Op::Transpose);
+            ensure(
+                !(is_new_move && anchor.output().is_float8_or_sub_byte()),
+                "runtimes lack the operator for its type",
+            )?;
         }
+        self.ensure_no_growth(anchor)?;
+        self.ahead_of = self.place(anchor)?;
+        self.provisos.iter().try_for_each(|proviso| proviso())?;
+        Ok(self)
     }
 
-    fn exposes_zero_divisor(&self, node: Node) -> bool {
-        let traps = |(old, new): (Option<Value>, &Expr)| {
-            old.is_some_and(|old| is_divisor(old) && holds_integer_zero(node.graph, new))
+    /// How many nodes fewer the graph would have. At most `limit` of those that go are counted.
+    pub fn gain(&self, anchor: Node, limit: usize) -> isize {
+        let heir = usize::from(matches!(self.fate, Fate::Become(_)));
+        self.freed(anchor, limit).len() as isize - (heir + self.drafts().len()) as isize
+    }
+
+    fn ensure_no_growth(&self, anchor: Node) -> Known<()> {
+        let graph = anchor.graph;
+        let copies = match &self.fate {
+            // The Identity nodes take the place of the If, and of its other branch.
+            Fate::Inline(scope) => {
+                let branch = graph.scope(*scope);
+                let pairs = anchor.output_slots().zip(branch.outputs()).filter_map(|(old, new)| Some((old?, new)));
+                return count_copies(pairs, |_, new| new.scope() != branch).map(drop);
+            }
+            _ => {
+                let forwarded =
+                    self.replacements(anchor).filter_map(|(old, new)| Some((old, graph.value(new.existing()?))));
+                count_copies(forwarded, Value::needs_identity_for)?
+            }
         };
-        match self {
-            Self::Become(draft) => {
-                divides(draft.operation.op)
-                    && holds_integer_zero(node.graph, &draft.inputs[1])
-                    && !holds_integer_zero(node.graph, &node.optional_input(1).into())
+        // An Identity that gives way to another would do so for ever.
+        ensure(copies == 0 || anchor.op() != Op::Identity, OUTPUT_NEEDS_NODE)?;
+        let added = copies + self.drafts().len() + usize::from(matches!(self.fate, Fate::Become(_)));
+        let is_covered = self.may_add_nodes || added <= 1 || self.freed(anchor, added).len() >= added;
+        ensure(is_covered, if copies > 0 { OUTPUT_NEEDS_NODE } else { "it would add more nodes than it removes" })
+    }
+
+    /// The values that give way to others.
+    fn replacements<'g>(&self, anchor: Node<'g>) -> impl Iterator<Item = (Value<'g>, &Expr)> {
+        let forwarded = if let Fate::Forward(values) = &self.fate { &values[..] } else { &[] };
+        let own = anchor.output_slots().zip(forwarded).filter_map(|(old, new)| Some((old?, new)));
+        own.chain(self.absorbed.iter().map(move |(old, new)| (anchor.graph.value(*old), new)))
+    }
+
+    /// The values of the graph that the patch reads, once for each use.
+    fn taps(&self) -> impl Iterator<Item = ValueId> {
+        let inner = self.drafts().into_iter().flat_map(|draft| &draft.inputs);
+        self.roots().chain(inner).filter_map(Expr::existing)
+    }
+
+    /// The anchor, and the nodes that nothing would read any more. The search stops at about `limit`.
+    fn freed(&self, anchor: Node, limit: usize) -> FxHashSet<NodeId> {
+        let graph = anchor.graph;
+        // How many uses a value has lost, less those that it gains.
+        let mut lost = FxHashMap::<ValueId, isize>::default();
+        self.taps().for_each(|value| *lost.entry(value).or_default() -= 1);
+        lost.extend(self.absorbed.iter().map(|&(old, _)| (old, graph.value(old).use_count() as isize)));
+        let is_unread = |node: &Node, lost: &FxHashMap<ValueId, isize>| {
+            node.outputs().all(|output| lost.get(&output.id).copied().unwrap_or(0) >= output.use_count() as isize)
+        };
+        let absorbed = self.absorbed.iter().filter_map(|&(old, _)| graph.value(old).any_producer());
+        let mut pending: Vec<Node> = absorbed.filter(|node| is_unread(node, &lost)).chain([anchor]).collect();
+        let mut freed = FxHashSet::default();
+        while let Some(node) = pending.pop().filter(|_| freed.len() < limit) {
+            if !freed.insert(node.id) {
+                continue;
             }
-            Self::Forward(values) => node.output_slots().zip(values).any(traps),
-            Self::Inline(scope) => {
-                node.output_slots().zip(node.graph.scope(*scope).outputs()).any(|(old, new)| traps((old, &new.into())))
+            for input in node.inputs() {
+                *lost.entry(input.id).or_default() += 1;
+                pending.extend(input.any_producer().filter(|producer| is_unread(producer, &lost)));
             }
+        }
+        freed
+    }
+
+    /// The new nodes go behind all that they read, and ahead of all that stays and reads an absorbed value.
+    fn place(&self, anchor: Node) -> Known<Option<NodeId>> {
+        let (graph, scope, mut first_reader) = (anchor.graph, anchor.scope(), anchor);
+        if !self.absorbed.is_empty() {
+            let freed = self.freed(anchor, MAX_FREED + self.absorbed.len());
+            for old in self.absorbed.iter().map(|&(old, _)| graph.value(old)) {
+                let is_earlier = old.scope() == scope && old.any_producer().is_some_and(|node| node.precedes(anchor));
+                ensure(is_earlier, "a node that it would absorb is not an earlier one of the same graph")?;
+                let readers = old.uses().filter_map(|(user, _)| graph.user_within(user, scope));
+                for reader in readers.filter(|reader| !freed.contains(&reader.id)) {
+                    first_reader = if reader.precedes(first_reader) { reader } else { first_reader };
+                }
+            }
+        }
+        let absorbed: FxHashSet<ValueId> = self.absorbed.iter().map(|&(old, _)| old).collect();
+        let is_ready = |value: Value| {
+            let is_earlier = |producer: Node| producer.scope() != scope || producer.precedes(first_reader);
+            !absorbed.contains(&value.id) && value.any_producer().is_none_or(is_earlier)
+        };
+        ensure(
+            self.taps().all(|tap| is_ready(graph.value(tap))),
+            "a value that it would replace is read before the new node could compute it",
+        )?;
+        Ok((first_reader != anchor).then_some(first_reader.id))
+    }
+
+    fn exposes_zero_divisor(&self, anchor: Node) -> bool {
+        let graph = anchor.graph;
+        let traps = |old: Value, new: &Expr| is_divisor(old) && holds_integer_zero(graph, new);
+        match &self.fate {
+            Fate::Become(draft) if divides(draft.operation.op) => {
+                holds_integer_zero(graph, &draft.inputs[1])
+                    && !holds_integer_zero(graph, &anchor.optional_input(1).into())
+            }
+            Fate::Inline(scope) => {
+                let mut pairs = anchor.output_slots().zip(graph.scope(*scope).outputs());
+                pairs.any(|(old, new)| old.is_some_and(|old| traps(old, &new.into())))
+            }
+            _ => self.replacements(anchor).any(|(old, new)| traps(old, new)),
         }
     }
 }
 
-/// How many Identity nodes it takes for `values` to stand in for the outputs of `node`.
+/// How many Identity nodes it takes for each new value to stand in for its old one.
 fn count_copies<'g>(
-    node: Node<'g>,
-    values: impl Iterator<Item = Option<Value<'g>>>,
+    pairs: impl Iterator<Item = (Value<'g>, Value<'g>)>,
     needs_copy: impl Fn(Value<'g>, Value<'g>) -> bool,
 ) -> Known<usize> {
     let (mut copies, mut named) = (0, FxHashSet::default());
-    for (old, new) in node.output_slots().zip(values).filter_map(|(old, new)| old.zip(new)) {
+    for (old, new) in pairs {
         if old.is_output() && (!named.insert(new.id) || needs_copy(old, new)) {
             ensure(old.is_copyable(), OUTPUT_NEEDS_NODE)?;
             copies += 1;

@@ -1,58 +1,92 @@
-//! Which rules may run, and what they have done.
+//! The one gate for edits, and the record of what they did.
+
+use std::borrow::Cow;
+use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
-use super::Rule;
-use crate::Options;
+use super::{Rule, RuleSet};
+use crate::ir::{Effect, Graph, NodeId};
 
 /// One applied rewrite.
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 pub struct Step {
-    pub rule: &'static str,
+    pub rule: Cow<'static, str>,
     pub subject: String,
+    pub effect: Effect,
 }
 
 /// Every edit is admitted here first. So one counter both ends a cycle of rules and can stop a run after any
 /// number of steps, which is how a wrong one is found by bisection.
 pub struct Ledger {
-    skipped: Vec<String>,
-    is_exact: bool,
-    pub counts: FxHashMap<&'static str, u64>,
+    pub rules: Arc<RuleSet>,
+    pub counts: FxHashMap<Cow<'static, str>, u64>,
     pub steps: u64,
     pub limit: u64,
-    pub trace: Option<Vec<Step>>,
+    /// The first step of each rule, or every step if the run is traced.
+    pub history: Vec<Step>,
+    is_traced: bool,
 }
 
 impl Ledger {
-    pub fn new(options: &Options) -> Self {
-        Self {
-            skipped: options.skip.clone(),
-            is_exact: options.exact,
-            counts: FxHashMap::default(),
-            steps: 0,
-            limit: options.stop_after.unwrap_or(u64::MAX),
-            trace: options.trace.then(Vec::new),
-        }
+    pub fn new(rules: RuleSet, stop_after: Option<u64>, is_traced: bool) -> Self {
+        let (counts, history, limit) = (FxHashMap::default(), Vec::new(), stop_after.unwrap_or(u64::MAX));
+        Self { rules: rules.into(), counts, steps: 0, limit, history, is_traced }
+    }
+
+    /// A ledger that admits everything.
+    pub fn unrestricted() -> Self {
+        Self::new(RuleSet::default(), None, false)
     }
 
     pub fn allows(&self, rule: &Rule) -> bool {
-        let is_skipped = self.skipped.iter().any(|name| name == rule.name);
-        !(is_skipped || (rule.rounds && self.is_exact))
+        self.rules.ban(rule).is_none()
     }
 
     pub fn is_spent(&self) -> bool {
         self.steps >= self.limit
     }
 
-    /// If this returns true, the caller must make the edit.
+    /// Makes `edit` as one step of `rule`, unless that is turned off or the run has had all its steps.
+    pub fn edit<G: AsMut<Graph>, T>(
+        &mut self,
+        graph: &mut G,
+        rule: &Rule,
+        subject: impl FnOnce(&Graph) -> String,
+        edit: impl FnOnce(&mut G) -> T,
+    ) -> Option<T> {
+        let recorded = self.history.len();
+        if !self.admit(rule, || subject(graph.as_mut())) {
+            return None;
+        }
+        let Some(step) = self.history.get_mut(recorded) else { return Some(edit(graph)) };
+        graph.as_mut().start_recording();
+        let result = edit(graph);
+        step.effect = graph.as_mut().finish_recording();
+        Some(result)
+    }
+
+    /// [`Self::edit`], for a step that is about one node.
+    pub fn edit_node<T>(
+        &mut self,
+        graph: &mut Graph,
+        rule: &Rule,
+        node: NodeId,
+        edit: impl FnOnce(&mut Graph) -> T,
+    ) -> Option<T> {
+        self.edit(graph, rule, |graph| graph.node(node).describe(), edit)
+    }
+
+    /// For a step that touches no node, such as dropping an import. If this returns true, the caller must take it.
     pub fn admit(&mut self, rule: &Rule, subject: impl FnOnce() -> String) -> bool {
         if self.is_spent() || !self.allows(rule) {
             return false;
         }
         self.steps += 1;
-        *self.counts.entry(rule.name).or_default() += 1;
-        if let Some(trace) = &mut self.trace {
-            trace.push(Step { rule: rule.name, subject: subject() });
+        let count = self.counts.entry(rule.name.clone()).or_default();
+        *count += 1;
+        if *count == 1 || self.is_traced {
+            self.history.push(Step { rule: rule.name.clone(), subject: subject(), effect: Effect::default() });
         }
         true
     }

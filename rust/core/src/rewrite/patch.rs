@@ -1,13 +1,32 @@
-//! A rewrite as a value. Making one changes nothing, so a rule may give up at any point.
+//! A rewrite as a value: a small graph of new nodes that taps into the model, and the values that it stands for.
+//!
+//! A patch is made at one node, its *anchor*, which is the last of those that it replaces. Making one changes
+//! nothing, so a rule may give up at any point. Earlier nodes that it leaves unread are removed with the anchor.
 
-use crate::ir::{Attribute, AttributeValue, Node, NodeId, Op, Operation, Param, ScopeId, Tensor, Value, ValueId};
+use std::rc::Rc;
 
-pub enum Patch {
-    /// The node turns into this one, and keeps its outputs.
+use crate::ir::{
+    Attribute, AttributeValue, Known, Node, NodeId, Op, Operation, Param, ScopeId, Tensor, Value, ValueId,
+};
+
+pub struct Patch {
+    pub(super) fate: Fate,
+    /// Values of earlier nodes that are still read, each with what stands for it from now on.
+    pub(super) absorbed: Vec<(ValueId, Expr)>,
+    /// Conditions that take time to test, and are therefore tested last.
+    pub(super) provisos: Vec<Box<dyn Fn() -> Known<()>>>,
+    /// The node ahead of which the new ones go, where the check has found that the anchor is too late.
+    pub(super) ahead_of: Option<NodeId>,
+    pub(super) may_add_nodes: bool,
+}
+
+/// What happens to the anchor.
+pub(super) enum Fate {
+    /// It turns into this node, and keeps its outputs.
     Become(Draft),
-    /// The node goes, and each of these stands in for one of its outputs.
+    /// It goes, and each of these stands in for one of its outputs.
     Forward(Vec<Expr>),
-    /// The node goes, and this subgraph of it takes its place.
+    /// It goes, and this subgraph of it takes its place.
     Inline(ScopeId),
 }
 
@@ -16,7 +35,8 @@ pub enum Expr {
     Omitted,
     Existing(ValueId),
     Constant(Tensor),
-    Computed(Box<Draft>),
+    /// An output of a new node. Copies of it share that node.
+    New(Rc<Draft>, usize),
 }
 
 /// A node that is not in the graph yet.
@@ -24,31 +44,84 @@ pub enum Expr {
 pub struct Draft {
     pub(super) operation: Operation,
     pub(super) inputs: Vec<Expr>,
+    pub(super) outputs: usize,
     /// The node whose name and metadata it carries on.
     pub(super) heir_of: Option<NodeId>,
     opset: i64,
 }
 
 impl Patch {
+    fn new(fate: Fate) -> Self {
+        Self { fate, absorbed: Vec::new(), provisos: Vec::new(), ahead_of: None, may_add_nodes: false }
+    }
+
     pub fn forward(value: impl Into<Expr>) -> Self {
-        Self::Forward(vec![value.into()])
+        Self::forward_each([value])
+    }
+
+    /// One value for each output of the anchor. Those that nothing reads may be left out.
+    pub fn forward_each(values: impl IntoIterator<Item = impl Into<Expr>>) -> Self {
+        Self::new(Fate::Forward(values.into_iter().map(Into::into).collect()))
     }
 
     pub fn rewire(node: Node, slot: usize, value: impl Into<Expr>) -> Self {
         node.draft().input(slot, value).into()
+    }
+
+    pub fn inline(subgraph: ScopeId) -> Self {
+        Self::new(Fate::Inline(subgraph))
+    }
+
+    /// Also replaces `old`, a result of an earlier node, for all who read it.
+    pub fn absorbing(mut self, old: Value, new: impl Into<Expr>) -> Self {
+        self.absorbed.push((old.id, new.into()));
+        self
+    }
+
+    /// Adds a condition that has to read a weight. It is tested only if all else holds.
+    pub fn provided(mut self, proviso: impl Fn() -> Known<()> + 'static) -> Self {
+        self.provisos.push(Box::new(proviso));
+        self
+    }
+
+    /// Lifts the law that a patch adds no node. Only for what the user has asked for by name.
+    pub fn even_if_larger(self) -> Self {
+        Self { may_add_nodes: true, ..self }
+    }
+
+    /// What the anchor's heir reads or what stands for its outputs, then what stands for the absorbed values.
+    pub(super) fn roots(&self) -> impl Iterator<Item = &Expr> {
+        let own = match &self.fate {
+            Fate::Become(draft) => &draft.inputs[..],
+            Fate::Forward(values) => values,
+            Fate::Inline(_) => &[],
+        };
+        own.iter().chain(self.absorbed.iter().map(|(_, new)| new))
+    }
+
+    /// Each node that the patch adds, once.
+    pub(super) fn drafts(&self) -> Vec<&Draft> {
+        let mut found = indexmap::IndexMap::<*const Draft, &Draft, rustc_hash::FxBuildHasher>::default();
+        found.extend(self.roots().filter_map(Expr::draft).map(|draft| (std::ptr::from_ref(draft), draft)));
+        let mut next = 0;
+        while let Some((_, &draft)) = found.get_index(next) {
+            found.extend(draft.inputs.iter().filter_map(Expr::draft).map(|draft| (std::ptr::from_ref(draft), draft)));
+            next += 1;
+        }
+        found.into_values().collect()
     }
 }
 
 impl Node<'_> {
     /// A copy of this node, to be edited.
     pub fn draft(self) -> Draft {
-        let inputs = self.input_slots().map(Expr::from).collect();
-        Draft { operation: self.operation().clone(), inputs, heir_of: Some(self.id), opset: self.opset() }
+        Draft { heir_of: Some(self.id), ..self.make(self.operation().clone(), self.input_slots()) }
     }
 
-    /// A new node for the same graph.
-    pub fn make(self, op: Op, inputs: impl IntoIterator<Item = impl Into<Expr>>) -> Draft {
-        Draft { operation: op.into(), inputs: Vec::new(), heir_of: None, opset: self.opset() }.inputs(inputs)
+    /// A new node for the same graph. `operation` is an [`Op`], or one of [`Operation::foreign`].
+    pub fn make(self, operation: impl Into<Operation>, inputs: impl IntoIterator<Item = impl Into<Expr>>) -> Draft {
+        Draft { operation: operation.into(), inputs: Vec::new(), outputs: 1, heir_of: None, opset: self.opset() }
+            .inputs(inputs)
     }
 }
 
@@ -70,6 +143,12 @@ impl Draft {
             self.inputs.pop();
         }
         self
+    }
+
+    /// The results of a node that has several.
+    pub fn outputs(self, count: usize) -> Vec<Expr> {
+        let node = Rc::new(Self { outputs: count, ..self });
+        (0..count).map(|slot| Expr::New(node.clone(), slot)).collect()
     }
 
     pub fn attribute(mut self, name: &str, value: impl Into<AttributeValue>) -> Self {
@@ -102,47 +181,47 @@ impl Draft {
         self.param(Param::Axes, axes)
     }
 
-    /// Replaces the values of the graph that the input at each slot reads, where `new` has another.
+    /// Replaces the values of the graph that the input at each slot reads, where `new` has another. New nodes
+    /// among the inputs are no longer shared after this.
     pub fn substitute(&mut self, new: &dyn Fn(usize, ValueId) -> Option<ValueId>) {
         for (slot, input) in self.inputs.iter_mut().enumerate() {
             match input {
                 Expr::Existing(value) => *value = new(slot, *value).unwrap_or(*value),
-                Expr::Computed(draft) => draft.substitute(&|_, old| new(slot, old)),
+                Expr::New(draft, _) => Rc::make_mut(draft).substitute(&|_, old| new(slot, old)),
                 Expr::Omitted | Expr::Constant(_) => {}
             }
         }
     }
 
-    /// How many nodes `wanted` accepts, of this one and those that compute its inputs.
+    /// How many nodes `wanted` accepts, of this one and the tree that computes its inputs.
     pub fn count(&self, wanted: fn(Op) -> bool) -> usize {
-        usize::from(wanted(self.operation.op)) + self.inputs.iter().map(|input| input.count(wanted)).sum::<usize>()
+        let earlier = self.inputs.iter().filter_map(Expr::draft).map(|input| input.count(wanted));
+        usize::from(wanted(self.operation.op)) + earlier.sum::<usize>()
     }
 }
 
 impl Expr {
-    pub fn count(&self, wanted: fn(Op) -> bool) -> usize {
-        if let Self::Computed(draft) = self { draft.count(wanted) } else { 0 }
+    fn draft(&self) -> Option<&Draft> {
+        if let Self::New(draft, _) = self { Some(draft) } else { None }
     }
 
-    /// Calls `visit` with each value of the graph that this reads.
-    pub fn for_each_existing(&self, visit: &mut impl FnMut(ValueId)) {
-        match self {
-            Self::Existing(value) => visit(*value),
-            Self::Computed(draft) => draft.inputs.iter().for_each(|input| input.for_each_existing(visit)),
-            Self::Omitted | Self::Constant(_) => {}
-        }
+    pub(super) fn existing(&self) -> Option<ValueId> {
+        if let Self::Existing(value) = self { Some(*value) } else { None }
     }
 }
 
 impl From<Draft> for Patch {
     fn from(draft: Draft) -> Self {
-        Self::Become(draft)
+        Self::new(Fate::Become(draft))
     }
 }
 
 impl From<Expr> for Patch {
     fn from(expr: Expr) -> Self {
-        if let Expr::Computed(draft) = expr { Self::Become(*draft) } else { Self::forward(expr) }
+        match expr {
+            Expr::New(draft, _) if draft.outputs == 1 => Rc::unwrap_or_clone(draft).into(),
+            _ => Self::forward(expr),
+        }
     }
 }
 
@@ -160,7 +239,7 @@ impl From<Tensor> for Expr {
 
 impl From<Draft> for Expr {
     fn from(draft: Draft) -> Self {
-        Self::Computed(Box::new(draft))
+        Self::New(Rc::new(draft), 0)
     }
 }
 

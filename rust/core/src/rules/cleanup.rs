@@ -18,7 +18,7 @@ pub fn dropout(node: Node) -> Rewrite {
     ensure(node.opset() >= 12, "its mask is read, and is unspecified before opset 12")?;
     let truth = AttributeValue::Tensor(Tensor::from_integers(DType::BOOL, &[1], &[1]));
     let all_true = node.make(Op::ConstantOfShape, [Tensor::list(&mask.fixed_shape()?)]).attribute("value", truth);
-    Ok(Patch::Forward(vec![node.input(0).into(), all_true.into()]))
+    Ok(Patch::forward_each([Expr::from(node.input(0)), all_true.into()]))
 }
 
 pub fn noop_cast(cast: Node) -> Rewrite {

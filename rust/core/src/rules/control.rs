@@ -5,7 +5,7 @@ use crate::rewrite::{Expr, Patch, Rewrite};
 
 pub fn constant_if(node: Node) -> Rewrite {
     let condition = node.input(0).scalar().map_err(|_| Reason("its condition is known only at run time"))?;
-    Ok(Patch::Inline(node.subgraph(if condition.to_f64() != 0.0 { "then_branch" } else { "else_branch" })?.id))
+    Ok(Patch::inline(node.subgraph(if condition.to_f64() != 0.0 { "then_branch" } else { "else_branch" })?.id))
 }
 
 pub fn empty_loop(node: Node) -> Rewrite {
@@ -21,5 +21,5 @@ pub fn empty_loop(node: Node) -> Rewrite {
         keeps_types.into_iter().all(|(inner, outer)| inner.fact().container == outer.fact().container),
         "it wraps a value",
     )?;
-    Ok(Patch::Forward(initial))
+    Ok(Patch::forward_each(initial))
 }

@@ -1,11 +1,11 @@
 //! Arithmetic after a layer that its weight and bias can take over.
 
 use super::in_either_order;
+use super::scaling::Scaling;
 use super::transposes::ensure_gemm_can;
 use crate::infer::broadcast;
-use crate::ir::{DType, Elements, Known, Node, Op, Reason, Tensor, Value, ensure, matches};
-use crate::rewrite::Rewrite;
-use crate::weights::Scaled;
+use crate::ir::{Known, Node, Op, Reason, Tensor, Value, ensure, matches};
+use crate::rewrite::{Patch, Rewrite};
 
 /// A Conv, ConvTranspose or Gemm whose result only one node reads. Its output channels are on axis 1.
 struct Layer<'g> {
@@ -63,8 +63,9 @@ impl<'g> Layer<'g> {
             }
             Some(bias) => Some(self.vector(bias)?),
         };
-        if let Some(scale) = scale {
-            fused = fused.input(1, self.scaled_weight(scale)?);
+        let scaling = scale.map(|scale| self.scaling(scale)).transpose()?;
+        if let Some((scale, scaling)) = scale.zip(scaling.as_ref()) {
+            fused = fused.input(1, scaling.weight());
             bias.iter_mut().flatten().zip(scale).for_each(|(bias, scale)| *bias *= scale);
         }
         bias.iter_mut().flatten().zip(shift.unwrap_or_default()).for_each(|(bias, shift)| *bias += shift);
@@ -74,13 +75,12 @@ impl<'g> Layer<'g> {
             ensure(bias.floats()?.iter().all(|value| value.is_finite()), "the bias would overflow")?;
             fused = fused.input(2, bias).without_attribute("beta");
         }
-        Ok(fused.into())
+        Ok(Patch::from(fused).provided(move || scaling.as_ref().map_or(Ok(()), Scaling::ensure_in_range)))
     }
 
-    fn scaled_weight(&self, scale: &[f64]) -> Known<Tensor> {
-        ensure(scale.iter().all(|&factor| (factor as f32).is_finite()), "a factor is not finite")?;
+    fn scaling(&self, scale: &[f64]) -> Known<Scaling> {
         let weight = self.node.input(1).replaceable()?;
-        let (dims, float) = (weight.dims(), weight.dtype().as_float().ok_or(Reason::NO_MATCH)?);
+        let dims = weight.dims();
         let run = |axis: usize| dims[axis + 1..].iter().product::<i64>() as u64;
         let (factors, run) = match self.node.op() {
             Op::Gemm if !self.node.flag("transB") => (scale.to_vec(), 1),
@@ -93,15 +93,7 @@ impl<'g> Layer<'g> {
             }
             _ => (scale.to_vec(), run(0)),
         };
-        let mut data = Scaled::over(weight.data()?, float, factors, run);
-        if weight.dtype() == DType::F16 {
-            let is_finite = |element: &[u8; 2]| half::f16::from_le_bytes(*element).is_finite();
-            ensure(data.all(|_, piece| Ok(piece.as_chunks().0.iter().all(is_finite)))?, "the weight would overflow")?;
-        }
-        if weight.is_small() {
-            data = self.node.graph.scratch.settle(&data)?;
-        }
-        Ok(weight.with(dims, Elements::Raw(data)))
+        Scaling::new(weight, factors, run)
     }
 }
 

@@ -10,12 +10,13 @@ mod control;
 mod fusions;
 mod norms;
 mod padding;
+mod scaling;
 mod sequences;
 pub mod table;
 mod transposes;
 mod views;
 
-pub use table::RULES;
+pub use table::all;
 pub use transposes::transpose_of;
 
 use crate::ir::{Known, Node, Value, ensure};

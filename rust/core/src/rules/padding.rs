@@ -36,7 +36,7 @@ pub fn pad_into_average_pool(pool: Node) -> Rewrite {
     let source = pool.input(0).producer()?.input(0).shape()?;
     ensure(
         source[2..].iter().all(Dim::is_nonzero),
-        "runtimes do not pool an empty image: --nonempty-dims rules that out",
+        "runtimes do not pool an empty image: {nonempty_dims} rules that out",
     )?;
     let has_own = pool.ints("pads").is_some_and(|own| own.iter().any(|&amount| amount != 0));
     ensure(!has_own || pool.flag("count_include_pad"), "its own padding does not count toward the average")?;

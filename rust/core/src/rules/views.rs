@@ -25,7 +25,7 @@ fn constant_target(node: Node, from: &[Dim]) -> Known<Tensor> {
         let is_nonzero = |axis: usize| was_open.is_some_and(|was_open| was_open != axis) || to[axis].is_nonzero();
         ensure(
             (0..to.len()).all(|axis| axis == open || is_nonzero(axis)),
-            "-1 would be ambiguous where a dim is 0: --nonempty-dims rules that out",
+            "-1 would be ambiguous where a dim is 0: {nonempty_dims} rules that out",
         )?;
     }
     Ok(Tensor::list(&target))

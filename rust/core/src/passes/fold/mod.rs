@@ -1,7 +1,7 @@
 //! Constant folding, in topological order.
 //!
 //! What is cheap and shrinks the model is folded during the sweep: integers that inference already knows, new dims
-//! for a weight, and what [`native`] can compute. The rest is planned as a whole once the sweeps have settled, and
+//! for a weight, and what [`native`] can compute. The rest is planned as a whole once the sweeps have converged, and
 //! goes to the host's runtime in batches. Either way the decision comes first, from inferred sizes.
 
 mod bands;
@@ -15,7 +15,7 @@ use rustc_hash::FxHashMap;
 pub use size::{Budget, footprint};
 
 use crate::ir::{Class, DType, Graph, Known, Node, NodeId, Op, OpsetImport, Reason, Tensor, Value, ensure, fixed_dims};
-use crate::rewrite::{Expr, Ledger, Patch, traps_at_load};
+use crate::rewrite::{Ledger, Patch, traps_at_load};
 use crate::rules::table::{FOLD, FOLD_HALF};
 use crate::{Host, Result};
 
@@ -111,7 +111,7 @@ pub fn at_once(node: Node, ledger: &Ledger) -> Option<Patch> {
             native::evaluate(node, &operands).ok()?
         };
     let mut results = results.into_iter();
-    Some(Patch::Forward(node.output_slots().map(|slot| Expr::from(slot.and_then(|_| results.next()))).collect()))
+    Some(Patch::forward_each(node.output_slots().map(|slot| slot.and_then(|_| results.next()))))
 }
 
 fn known_tensor(value: Value) -> Option<Tensor> {
@@ -146,13 +146,14 @@ pub fn planned(
         }
         let rule = if group.nodes.iter().any(|&node| rounds(graph.node(node))) { &FOLD_HALF } else { &FOLD };
         for &id in &group.results {
-            let value = graph.value(id);
-            if let (Some(node), Some(tensor)) = (value.any_producer(), results.remove(&id))
-                && ledger.admit(rule, || node.describe())
-            {
-                let constant = graph.add_constant(value.scope().id, value.name().clone(), tensor);
-                graph.replace_value(id, constant);
-                graph.remove_unused(vec![id]);
+            if let (Some(node), Some(tensor)) = (graph.value(id).any_producer(), results.remove(&id)) {
+                let node = node.id;
+                ledger.edit_node(graph, rule, node, |graph| {
+                    let value = graph.value(id);
+                    let constant = graph.add_constant(value.scope().id, value.name().clone(), tensor);
+                    graph.replace_value(id, constant);
+                    graph.remove_unused(vec![id]);
+                });
             }
         }
     }

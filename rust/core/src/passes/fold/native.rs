@@ -32,7 +32,7 @@ pub fn evaluate(node: Node, operands: &[Tensor]) -> Known<Vec<Tensor>> {
     )?;
     ensure(dtype.is_float() || dtype.integer_range().is_some(), UNSUPPORTED.0)?;
     let result = Tensor::from_numbers(dtype, &dims, computed(node, operands, &dims)?);
-    Ok(vec![Tensor::new(dtype, &dims, scratch.settle(result.stored())?)])
+    Ok(vec![Tensor::new(dtype, &dims, scratch.materialize(result.stored())?)])
 }
 
 fn moved(node: Node, operands: &[Tensor], sources: &[usize], width: usize) -> Known<Vec<Tensor>> {

@@ -157,7 +157,7 @@ impl<'g> Handler<'g> {
         if operand.is_single() {
             return Ok(operand.into());
         }
-        matches(!operand.is_narrow())?;
+        matches(!operand.is_float8_or_sub_byte())?;
         let missing: Vec<usize> = (0..self.rank - shape.len()).collect();
         if let Ok(own) = operand.fixed_shape() {
             let padded = [vec![1; missing.len()], own.clone()].concat();

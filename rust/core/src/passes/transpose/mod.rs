@@ -80,10 +80,10 @@ fn try_seeds(
         if is_promising
             && let Ok(region) = Region::grow(value, perm, &admits, &mut tried)
             && region.is_gain(seed)
-            && ledger.admit(if region.rounds { &CANCEL_ACROSS_SUMS } else { &CANCEL_TRANSPOSES }, || seed.describe())
         {
+            let rule = if region.rounds { &CANCEL_ACROSS_SUMS } else { &CANCEL_TRANSPOSES };
             changed.extend(region.nodes.keys());
-            commit(graph, scope, region);
+            ledger.edit_node(graph, rule, id, |graph| commit(graph, scope, region));
         }
     }
 }
@@ -124,7 +124,7 @@ fn commit(graph: &mut Graph, scope: ScopeId, region: Region) {
     let mut freed: Vec<ValueId> = operands.values().copied().collect();
     for (id, (mut draft, permuted)) in region.nodes {
         draft.substitute(&|slot, old| operands.get(&old).copied().filter(|_| permuted[slot]));
-        freed.extend(rewrite::redraft(graph, id, draft, &mut Vec::new()));
+        freed.extend(rewrite::redraft(graph, id, &draft));
     }
     for (id, merged) in absorbing {
         let node = graph.node(id);

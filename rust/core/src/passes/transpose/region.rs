@@ -130,20 +130,20 @@ impl Region {
                         // Drafts name the old value, so a member cannot read both layouts.
                         _ if is_inner(user) => return false,
                         Some((node, _)) if self.values.contains_key(&node.output().id) => return false,
-                        Some((node, _)) if value.is_narrow() && node.output().is_output() => return false,
+                        Some((node, _)) if value.is_float8_or_sub_byte() && node.output().is_output() => return false,
                         Some((node, merged)) if merged.is_identity() => {
                             transposes -= 1;
                             others += isize::from(node.output().is_output());
                         }
                         Some(_) => {}
-                        None if value.is_narrow() => return false,
+                        None if value.is_float8_or_sub_byte() => return false,
                         None => needs_old = true,
                     }
                 }
                 transposes += isize::from(needs_old);
             } else if value.uses().count() > self.outer_uses(value).count() {
                 let earlier = transposed_from(value);
-                if earlier.is_none() && value.is_narrow() {
+                if earlier.is_none() && value.is_float8_or_sub_byte() {
                     return false;
                 }
                 transposes +=

@@ -1,0 +1,93 @@
+//! What an edit did to the graph, as the mutators saw it. The nodes are sketched, since those removed are gone.
+
+use indexmap::IndexMap;
+
+use super::{Graph, Node, NodeId, Value, ValueId};
+
+/// A step such as a change of opset touches every node, and a few of them tell its story.
+const MAX_SKETCHES: usize = 64;
+
+/// A node that was changed in place stands in both lists, as it was and as it is.
+#[derive(Clone, Default)]
+pub struct Effect {
+    pub removed: Vec<Sketch>,
+    pub added: Vec<Sketch>,
+    /// Whether the edit touched more nodes than are listed.
+    pub is_partial: bool,
+}
+
+#[derive(Clone)]
+pub struct Sketch {
+    pub op: String,
+    pub inputs: Vec<Port>,
+    pub outputs: Vec<Port>,
+    /// The node in ONNX's text syntax, without its subgraphs.
+    pub text: String,
+}
+
+#[derive(Clone)]
+pub struct Port {
+    /// Tells values apart, which names do not.
+    pub value: ValueId,
+    pub name: String,
+    /// As in `float[2,?]`, as far as it is known.
+    pub form: String,
+    pub is_constant: bool,
+}
+
+#[derive(Default)]
+pub(super) struct Recording {
+    /// Each node touched. Unless it is new, with its position and how it was before.
+    touched: IndexMap<NodeId, Option<(u64, Sketch)>>,
+    is_partial: bool,
+}
+
+impl Graph {
+    pub fn start_recording(&mut self) {
+        self.recording = Some(Box::default());
+    }
+
+    pub fn finish_recording(&mut self) -> Effect {
+        let Recording { touched, is_partial } = *self.recording.take().unwrap_or_default();
+        let alive = touched.keys().map(|&id| self.node(id)).filter(|node| !node.is_removed());
+        let added = in_order(alive.map(|node| (node.position(), Sketch::of(node))).collect());
+        Effect { removed: in_order(touched.into_values().flatten().collect()), added, is_partial }
+    }
+
+    pub(super) fn record_addition(&mut self, node: NodeId) {
+        self.record(node, |_| None);
+    }
+
+    /// To be called before a node is changed or removed.
+    pub(super) fn record_change(&mut self, node: NodeId) {
+        self.record(node, |node| Some((node.position(), Sketch::of(node))));
+    }
+
+    fn record(&mut self, id: NodeId, before: fn(Node) -> Option<(u64, Sketch)>) {
+        let Some(mut recording) = self.recording.take() else { return };
+        if recording.touched.len() < MAX_SKETCHES {
+            recording.touched.entry(id).or_insert_with(|| before(self.node(id)));
+        } else {
+            recording.is_partial |= !recording.touched.contains_key(&id);
+        }
+        self.recording = Some(recording);
+    }
+}
+
+fn in_order(mut sketches: Vec<(u64, Sketch)>) -> Vec<Sketch> {
+    sketches.sort_by_key(|&(position, _)| position);
+    sketches.into_iter().map(|(_, sketch)| sketch).collect()
+}
+
+impl Sketch {
+    fn of(node: Node) -> Self {
+        let port = |value: Value| Port {
+            value: value.id,
+            name: value.name().to_string(),
+            form: value.fact().to_string(),
+            is_constant: value.constant().is_ok(),
+        };
+        let (inputs, outputs) = (node.inputs().map(port).collect(), node.outputs().map(port).collect());
+        Self { op: node.op_type().to_string(), inputs, outputs, text: format!("{node:#}") }
+    }
+}

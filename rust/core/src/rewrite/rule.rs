@@ -1,0 +1,93 @@
+//! A rule: its name, what it does to a model's results, and the function that finds where it applies.
+
+use std::borrow::Cow;
+
+use super::Patch;
+use crate::ir::{Class, Known, Node, Op};
+
+/// A patch, or the reason for declining.
+pub type Rewrite = Known<Patch>;
+
+#[derive(Clone)]
+pub struct Rule {
+    pub name: Cow<'static, str>,
+    pub description: &'static str,
+    pub accuracy: Accuracy,
+    /// `None` for work that a pass does, because it must see more than a node and those before it.
+    pub matcher: Option<Matcher>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Accuracy {
+    /// No bit of any result changes.
+    Exact,
+    /// The results are equal in real arithmetic only.
+    Rounds,
+    /// The results change. Such a rule runs only when it is asked for.
+    Lossy,
+}
+
+#[derive(Clone)]
+pub struct Matcher {
+    pub on: On,
+    rewrite: fn(Node) -> Rewrite,
+    /// The operator that the rule writes, and the first opset that has it.
+    pub writes: Option<(Op, i64)>,
+}
+
+/// The nodes that a rule is tried on.
+#[derive(Clone)]
+pub enum On {
+    Ops(&'static [Op]),
+    Class(Class),
+}
+
+impl Rule {
+    /// A name for edits that a pass makes.
+    pub const fn pass(name: &'static str, description: &'static str) -> Self {
+        Self { name: Cow::Borrowed(name), description, accuracy: Accuracy::Exact, matcher: None }
+    }
+
+    /// A rule that the sweep tries on the nodes `on`.
+    pub const fn new(name: &'static str, on: On, rewrite: fn(Node) -> Rewrite, description: &'static str) -> Self {
+        let matcher = Some(Matcher { on, rewrite, writes: None });
+        Self { name: Cow::Borrowed(name), description, accuracy: Accuracy::Exact, matcher }
+    }
+
+    pub const fn rounds(mut self) -> Self {
+        self.accuracy = Accuracy::Rounds;
+        self
+    }
+
+    pub const fn lossy(mut self) -> Self {
+        self.accuracy = Accuracy::Lossy;
+        self
+    }
+
+    pub const fn writes(mut self, op: Op, opset: i64) -> Self {
+        if let Some(matcher) = &mut self.matcher {
+            matcher.writes = Some((op, opset));
+        }
+        self
+    }
+
+    /// The patch for `node`, checked and ready to be applied. Asking changes nothing.
+    pub fn propose(&self, node: Node) -> Rewrite {
+        let matcher = self.matcher.as_ref().ok_or(crate::ir::Reason::NO_MATCH)?;
+        (matcher.rewrite)(node)?.checked(node)
+    }
+
+    /// The operator that this rule would write and the opset that has it, if that is later than `opset`.
+    pub fn needs_beyond(&self, opset: i64) -> Option<(Op, i64)> {
+        self.matcher.as_ref()?.writes.filter(|&(_, first)| first > opset)
+    }
+}
+
+impl On {
+    pub fn includes(&self, op: Op) -> bool {
+        match self {
+            Self::Ops(ops) => ops.contains(&op),
+            Self::Class(class) => op.class() == *class,
+        }
+    }
+}

@@ -1,0 +1,48 @@
+//! Holding the options against the model, and resolving them into what the passes ask: a rule set and a policy.
+
+use crate::ir::{Model, Op, Policy};
+use crate::rewrite::{Accuracy, Ban, Rule, RuleSet};
+use crate::rules::table::CONVERT_OPSET;
+use crate::{Error, Host, Options, Result, rules};
+
+pub fn rule_set(own_rules: Vec<Rule>, options: &Options, host: &dyn Host) -> Result<RuleSet> {
+    let all: Vec<Rule> = own_rules.into_iter().chain(rules::all().cloned()).collect();
+    if let Some(name) = options.skip.iter().find(|&name| all.iter().all(|rule| rule.name != *name)) {
+        let remedy = host.phrase("{list_rules} shows them all");
+        return Err(Error::Option(format!("there is no rule {name:?} to skip; {remedy}")));
+    }
+    let is_skipped = |rule: &Rule| options.skip.iter().any(|name| rule.name == *name);
+    if options.opset.is_some() && is_skipped(&CONVERT_OPSET) {
+        return Err(Error::Option(host.phrase("{opset} cannot go with {skip=convert-opset}")));
+    }
+    Ok(RuleSet::new(all, |rule| {
+        if is_skipped(rule) {
+            Some(Ban::Skip)
+        } else {
+            (options.exact && rule.accuracy != Accuracy::Exact).then_some(Ban::Exact)
+        }
+    }))
+}
+
+pub fn policy(model: &Model, options: &Options) -> Result<Policy> {
+    let edits = [options.outputs.len(), options.dropped_outputs.len(), options.dims.len(), options.input_shapes.len()];
+    if model.has_training_info && (options.opset.is_some() || edits != [0; 4]) {
+        let cause = "the inputs, outputs and opset of a model with training graphs cannot be changed";
+        return Err(Error::Option(cause.into()));
+    }
+    options.keep.iter().try_for_each(|name| ensure_operator(model, name))?;
+    let kept = Op::ALL.iter().copied().filter(|op| options.keep.iter().any(|name| name == op.name())).collect();
+    Ok(Policy { kept, reuses_data_files: options.reuse_weights, folds_quantize: true })
+}
+
+/// A misspelt operator would be kept, or forbidden, without any effect.
+pub fn ensure_operator(model: &Model, name: &str) -> Result<()> {
+    let mut nodes = model.roots().flat_map(|root| model.graph.scope(root).all_nodes());
+    // SequenceMap is the one standard operator that counts as unknown.
+    if name == "SequenceMap" || Op::ALL.iter().any(|op| op.name() == name) || nodes.any(|node| node.op_type() == name) {
+        return Ok(());
+    }
+    let similar = Op::ALL.iter().find(|op| op.name().eq_ignore_ascii_case(name));
+    let hint = similar.map(|op| format!("; did you mean {}?", op.name())).unwrap_or_default();
+    Err(Error::Option(format!("neither ONNX nor this model has an operator {name:?}{hint}")))
+}
