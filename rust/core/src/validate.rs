@@ -25,14 +25,20 @@ pub fn rule_set(own_rules: Vec<Rule>, options: &Options, host: &dyn Host) -> Res
 }
 
 pub fn policy(model: &Model, options: &Options) -> Result<Policy> {
-    let edits = [options.outputs.len(), options.dropped_outputs.len(), options.dims.len(), options.input_shapes.len()];
-    if model.has_training_info && (options.opset.is_some() || edits != [0; 4]) {
+    let edits = [
+        options.outputs.len(),
+        options.dropped_outputs.len(),
+        options.dims.len(),
+        options.input_shapes.len(),
+        options.inputs.len(),
+    ];
+    if model.has_training_info && (options.opset.is_some() || edits != [0; 5]) {
         let cause = "the inputs, outputs and opset of a model with training graphs cannot be changed";
         return Err(Error::Option(cause.into()));
     }
     options.keep.iter().try_for_each(|name| ensure_operator(model, name))?;
     let kept = Op::ALL.iter().copied().filter(|op| options.keep.iter().any(|name| name == op.name())).collect();
-    Ok(Policy { kept, reuses_data_files: options.reuse_weights, folds_quantize: true })
+    Ok(Policy { kept, reuses_data_files: options.reuse_weights, folds_quantize: options.fold_quantize })
 }
 
 /// A misspelt operator would be kept, or forbidden, without any effect.

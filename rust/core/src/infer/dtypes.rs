@@ -56,6 +56,8 @@ pub fn of_output(node: Node, slot: usize) -> Option<DType> {
             | Where,
             _,
         ) => input(1),
+        // These tell the type again behind an operator that is unknown.
+        (Add | Conv | ConvTranspose | Div | Gemm | MatMul | Mul | Sub, _) => input(0).or(input(1)),
         _ => input(0),
     }
 }

@@ -8,6 +8,7 @@ mod clamps;
 mod cleanup;
 mod control;
 mod fusions;
+mod indexing;
 mod norms;
 mod padding;
 mod scaling;
@@ -16,10 +17,16 @@ pub mod table;
 mod transposes;
 mod views;
 
-pub use table::all;
 pub use transposes::transpose_of;
 
 use crate::ir::{Known, Node, Value, ensure};
+use crate::rewrite::Rule;
+
+/// Every built-in rule, in the order in which they are tried. The names to skip, the report and `docs/rules.md` all
+/// come from here. A family that has a folder of its own has its rows there.
+pub fn all() -> impl Iterator<Item = &'static Rule> {
+    table::PASSES.iter().copied().chain([table::LOCAL, indexing::RULES].into_iter().flatten())
+}
 
 /// The first order of a commutative node's operands that `matcher` accepts, or else the more telling refusal.
 fn in_either_order<'g, T>(node: Node<'g>, matcher: impl Fn(Value<'g>, Value<'g>) -> Known<T>) -> Known<T> {

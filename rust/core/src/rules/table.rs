@@ -1,4 +1,4 @@
-//! Every rule, once. The list of rules, the names to skip, the report and `docs/rules.md` all come from here.
+//! The names of the passes, and the rules of the families that fit in one file.
 //!
 //! On a node, rules are tried in the order of this table.
 
@@ -29,7 +29,7 @@ pub static CANCEL_ACROSS_SUMS: Rule = Rule::pass(
 )
 .rounds();
 
-static PASSES: &[&Rule] = &[
+pub(super) static PASSES: &[&Rule] = &[
     &INLINE_FUNCTIONS,
     &CONVERT_OPSET,
     &DEAD_CODE,
@@ -43,13 +43,8 @@ static PASSES: &[&Rule] = &[
     &CANCEL_ACROSS_SUMS,
 ];
 
-/// Every built-in rule. A family that has a folder of its own has its rows there.
-pub fn all() -> impl Iterator<Item = &'static Rule> {
-    PASSES.iter().copied().chain(LOCAL)
-}
-
 #[rustfmt::skip]
-static LOCAL: &[Rule] = &[
+pub(super) static LOCAL: &[Rule] = &[
     Rule::new("constant-node", Ops(&[Constant]), cleanup::constant_node,
         "Write a Constant node as an initializer"),
     Rule::new("identity", Ops(&[Identity]), cleanup::identity,

@@ -40,6 +40,11 @@ pub fn ensure_foldable(node: Node, ledger: &Ledger) -> Known<()> {
     ensure(!node.op().is_control_flow(), "control flow is not run ahead")?;
     let divides_u64 = matches!(node.op(), Op::Div | Op::Mod) && node.output().dtype() == Ok(DType::U64);
     ensure(!divides_u64, "integers are divided ahead only as far as int64 holds them")?;
+    let quantizes = matches!(node.op(), Op::OrtQuantizeLinear | Op::QuantizeLinear);
+    ensure(
+        !quantizes || node.graph.policy.folds_quantize,
+        "TensorRT needs a weight's QuantizeLinear: {fold_quantize} folds it",
+    )?;
     ensure(!dequantizes(node), "quantized weights stay quantized")?;
     ensure(!rounds(node) || ledger.allows(&FOLD_HALF), "folding half-precision arithmetic rounds")?;
     let size = |value| size::of_value(value).ok_or(Reason("the size of its result is not known beforehand"));
