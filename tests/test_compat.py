@@ -232,6 +232,40 @@ def test_slim_sets_input_shapes(model, shapes):
     assert input_shape(slim(model, input_shapes=shapes)) == [2, 1, 8, 8]
 
 
+def test_the_peers_own_defaults_are_taken(model):
+    """Wrappers pass every argument on, with these values unless their caller gave others."""
+    theirs = {
+        "certify": None,
+        "check_atol": 1e-5,
+        "check_gradients": False,
+        "check_hazards": False,
+        "check_rtol": 1e-4,
+        "custom_rewriter": None,
+        "external_data_threshold": "100MB",
+        "extra_optimizers": None,
+        "function_rewrite_rules": None,
+        "gemm_fusion_backend": "ort_cpu",
+        "gradient_precision": "fp32",
+        "import_custom_schemas": True,
+        "initializers_as_constants": True,
+        "input_fill": "random",
+        "merge_ort_profile": False,
+        "ort_profile": None,
+        "profile": None,
+        "providers": None,
+        "range_opt": False,
+    }
+    assert simplify(model, **theirs) == simplify(model)
+    assert operators(command("--external-data-threshold 100MB --input-fill random")) == SIMPLE
+    unset = dict.fromkeys(["dtype", "inputs", "outputs", "input_shapes", "size_threshold", "model_check_inputs"])
+    assert slim(model, **unset, inspect=False, dump_to_disk=False, no_shape_infer=False) == slim(model)
+
+
+def test_slim_without_an_output_has_nothing_to_save_externally(model):
+    assert slim(model, save_as_external_data=True) == slim(model)
+    assert os.listdir() == ["in.onnx"]
+
+
 def test_every_translation_names_rules_that_exist():
     tables = (like_onnxsim.OPTIMIZERS, like_onnxslim.OPTIMIZATIONS, like_onnxslim.PATTERNS)
     named = {rule for table in tables for group in table.values() for rule in group}
@@ -253,7 +287,7 @@ def test_every_translation_names_rules_that_exist():
         (slim, {"inputs": ["x:fp16"]}, "inputs"),
         (slim, {"outputs": ["y:fp16"]}, "without a type"),
         (slim, {"skip_fusion_patterns": ["Nonsense"]}, "Nonsense"),
-        (slim, {"save_as_external_data": True}, "output_model"),
+        (simplify, {"gemm_fusion_backend": "webgpu"}, "gemm_fusion_backend"),
         (slim, {"model_check_inputs": ["x:absent.npy"]}, "absent.npy"),
     ],
 )

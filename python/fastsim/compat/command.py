@@ -53,6 +53,9 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument("--dynamic-input-shape", "--include-subgraph", action="store_true")
     parser.add_argument("--skip-optimization", nargs="*")
     parser.add_argument("--no-large-tensor", nargs="?", const="1KB")
+    # These are taken with onnxsim's defaults alone.
+    for name in ("external_data_threshold", "input_fill"):
+        parser.add_argument(f"--{name.replace('_', '-')}", choices=like_onnxsim.HARMLESS[name])
     parser.add_argument("--custom-lib")
     parser.add_argument("--target-opset")
     return parser

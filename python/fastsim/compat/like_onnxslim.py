@@ -86,8 +86,6 @@ def slim(
     refuse_others("onnxslim", others, HARMLESS)
     if typed := [name for name in read.names(outputs) if name.endswith(_TYPE_SUFFIXES)]:
         raise OptionError(f"fastsim does not change the types of outputs: name {', '.join(typed)} without a type")
-    if save_as_external_data and not output_model:
-        raise OptionError("save_as_external_data needs output_model")
     skip = [
         "inline-functions",
         *rules_for("onnxslim", skip_optimizations, OPTIMIZATIONS),
@@ -105,7 +103,7 @@ def slim(
         initializer_inputs="constants",
         skip=read.words(skip),
         max_growth=read.growth(size_threshold or None),
-        weights="external" if save_as_external_data else "auto",
+        weights="external" if save_as_external_data and output_model else "auto",
         check=bool(model_check),
         **_checking(read.names(model_check_inputs)),
     )
