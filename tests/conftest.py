@@ -1,4 +1,5 @@
 import signal
 
-# A shell starts background jobs with Ctrl-C ignored, and the commands under test would inherit that.
+# Background jobs ignore Ctrl-C and `nohup` ignores SIGHUP, and the commands under test would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+signal.signal(signal.SIGHUP, signal.SIG_DFL)

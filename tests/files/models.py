@@ -9,7 +9,14 @@ import numpy as np
 import onnx
 from onnx import TensorProto, helper, numpy_helper
 
+from fastsim.runtime.sessions import open_session
+
 FLOAT = TensorProto.FLOAT
+# Has a process end its output with its peak memory, as in `1234 kB`. Not `ru_maxrss`, which a child inherits.
+PEAK_MEMORY = """
+import atexit
+atexit.register(lambda: print(open("/proc/self/status").read().split("VmHWM:")[1].splitlines()[0]))
+"""
 
 
 def value(name, shape=(2,), dtype=FLOAT):
@@ -88,13 +95,7 @@ def locations(path):
 
 def answer(model):
     """What onnxruntime makes of a fixed input. The weights are small integers, so every order of sums agrees."""
-    import onnxruntime
-
-    options = onnxruntime.SessionOptions()
-    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    options.intra_op_num_threads = 1
-    source = model.SerializeToString() if isinstance(model, onnx.ModelProto) else str(model)
-    session = onnxruntime.InferenceSession(source, options, providers=["CPUExecutionProvider"])
+    session = open_session(model.SerializeToString() if isinstance(model, onnx.ModelProto) else str(model), threads=1)
     width = session.get_inputs()[0].shape[1]
     return session.run(None, {"x": np.arange(width, dtype=np.float32)[None] % 7})[0].tolist()
 
@@ -116,6 +117,11 @@ def command(*arguments, prelude=""):
 def run_command(*arguments, prelude="", timeout=60, **options):
     line = command(*arguments, prelude=prelude)
     return subprocess.run(line, capture_output=True, text=True, timeout=timeout, check=False, **options)
+
+
+def peak_megabytes(process):
+    assert process.returncode == 0, process.stderr
+    return int(process.stdout.split()[-2]) / 1000
 
 
 def assert_one_line(message, *words):

@@ -64,7 +64,7 @@ def test_killed_before_each_step(tmp_path, scene):
     assert step > 0
 
 
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
 @pytest.mark.parametrize("call", ["replace", "link", "unlink"])
 def test_a_commit_that_has_begun_is_finished_before_an_interrupt(tmp_path, call, number):
     source, out, _ = arrange(tmp_path, "in place")
@@ -75,7 +75,7 @@ def test_a_commit_that_has_begun_is_finished_before_an_interrupt(tmp_path, call,
     assert answer(out) == answer(layers())
 
 
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
 @pytest.mark.parametrize("scene", ["new", "in place"])
 def test_an_interrupt_while_writing_leaves_nothing_behind(tmp_path, scene, number):
     source, out, _ = arrange(tmp_path, scene)

@@ -8,13 +8,23 @@ import pytest
 from onnx import TensorProto, helper, numpy_helper
 
 import fastsim
-from files.models import custom, external, graph_at, holding, model_of, names, places, run_command, write
+from files.models import (
+    PEAK_MEMORY,
+    custom,
+    external,
+    graph_at,
+    holding,
+    model_of,
+    names,
+    peak_megabytes,
+    places,
+    run_command,
+    write,
+)
 
 pytestmark = pytest.mark.soak
 
 PIECES, PIECE_BYTES = 18, 2**27
-# Not `ru_maxrss`, which a child inherits.
-PEAK_MEMORY = "import atexit; atexit.register(lambda: print(open('/proc/self/status').read().split('VmHWM:')[1]))"
 
 
 @pytest.fixture
@@ -35,7 +45,7 @@ def test_a_model_that_crosses_2_gib_by_folding(folder):
     tensors.append(numpy_helper.from_array(np.int64([PIECE_BYTES // 4]), "shape"))
     model = model_of([*nodes, custom([node.output[0] for node in nodes])], initializers=tensors)
     result, out = fastsim.simplify(model, max_growth="3GB"), folder / "out.onnx"
-    with pytest.raises(fastsim.SaveError, match="--weights external"):
+    with pytest.raises(fastsim.SaveError, match='weights="external"'):
         result.save(out, weights="inline")
     assert names(folder) == []
     result.save(out)
@@ -59,8 +69,7 @@ def test_one_tensor_over_4_gib(folder, is_transposed):
     model = model_of(nodes, initializers=[external("w", shape, TensorProto.UINT8, location="data")])
     out = folder / "out.onnx"
     process = run_command(write(model, folder / "in.onnx"), out, "-q", prelude=PEAK_MEMORY, timeout=600)
-    assert process.returncode == 0, process.stderr
-    assert int(process.stdout.split()[0]) < 300_000
+    assert peak_megabytes(process) < 300
     (node,), (tensor,) = graph_at(out).node, graph_at(out).initializer
     array = stored(out, node.input[0], np.uint8).reshape(tensor.dims)
     assert np.array_equal((array.T if is_transposed else array)[rows, columns], marks)
@@ -84,8 +93,7 @@ def test_a_fold_of_a_weight_over_1_gib(folder, node, dtype, expect):
     tensors = [external("w", shape, location="data"), external("v", [shape[0], 1], location="data", offset=2**20)]
     model, out = model_of([node, custom(["r"])], initializers=tensors), folder / "out.onnx"
     process = run_command(write(model, folder / "in.onnx"), out, "-q", prelude=PEAK_MEMORY, timeout=600)
-    assert process.returncode == 0, process.stderr
-    assert int(process.stdout.split()[0]) < 300_000
+    assert peak_megabytes(process) < 300
     assert np.array_equal(stored(out, "r", dtype).reshape(shape[0], -1)[[0, -1]], expect(ends))
 
 

@@ -70,11 +70,12 @@ def test_a_data_file_that_another_model_reads_is_left_alone(tmp_path, reader, lo
         assert answer(out) == answer(layers())
 
 
-def test_a_copy_of_the_input_keeps_its_weights_through_a_save_in_place(tmp_path):
+@pytest.mark.parametrize("name", ["backup.onnx", "model.onnx.bak", "model.onnx.20240131", "model.onnx~", "old"])
+def test_a_copy_of_the_input_keeps_its_weights_through_a_save_in_place(tmp_path, name):
     path = write(layers(), tmp_path / "model.onnx", "model.onnx.data")
-    (tmp_path / "backup.onnx").write_bytes(path.read_bytes())
+    (tmp_path / name).write_bytes(path.read_bytes())
     fastsim.simplify(path, path)
-    assert answer(path) == answer(tmp_path / "backup.onnx") == answer(layers())
+    assert answer(path) == answer(tmp_path / name) == answer(layers())
 
 
 def test_neighbours_that_are_no_models_are_no_obstacle(tmp_path):
@@ -95,6 +96,16 @@ def test_a_data_file_is_refused_as_the_output(tmp_path, name):
     with pytest.raises(fastsim.SaveError, match="keeps its weights there"):
         fastsim.simplify(source, tmp_path / name)
     assert snapshot(tmp_path) == before
+
+
+def test_a_name_in_another_case_is_the_same_file_where_the_file_system_says_so(tmp_path, monkeypatch):
+    source = write(layers(), tmp_path / "in.onnx", "in.data")
+    fastsim.simplify(source, tmp_path / "IN.DATA", weights="inline")
+    assert answer(tmp_path / "IN.DATA") == answer(source)
+    (tmp_path / "IN.DATA").unlink()
+    monkeypatch.setattr(os.path, "lexists", lambda path: os.path.basename(path).lower() in names(tmp_path))
+    with pytest.raises(fastsim.SaveError, match="keeps its weights there"):
+        fastsim.simplify(source, tmp_path / "IN.DATA")
 
 
 def overwrite(path):

@@ -23,17 +23,27 @@ class Reference:
     def __init__(self, original: Subject, settings: Settings) -> None:
         """Runs the original. Raises OptionError if the settings do not fit it."""
         self._libraries = settings.custom_libraries
-        with closing(Runner(original, self._libraries)) as runner:
-            self._tolerance = Tolerance(settings.rtol, settings.atol, least_rtol(runner.model))
-            self._trials, self._obstacle = _find_trials(runner, settings)
+        self._trials: list[Trial] = []
+        try:
+            with closing(Runner(original, self._libraries)) as runner:
+                self._tolerance = Tolerance(settings.rtol, settings.atol, least_rtol(runner.model))
+                search = Search(runner, read_given(runner.model.graph, settings))
+                self._trials = search.find(settings.runs)
+                self._obstacle = _randomness(runner, self._trials) if self._trials else search.obstacle
+        except UnfeedableError as error:
+            self._obstacle = str(error)
+        except LoadError as error:
+            self._obstacle = f"the original does not load in onnxruntime: {error}"
+        except OSError as error:
+            self._obstacle = _file_trouble(error)
 
-    def compare(self, candidate: Subject) -> Check:
-        """Runs `candidate` on the same inputs. One that does not load or run has failed."""
+    def compare(self, candidate: Subject, *, is_external: bool = False) -> Check:
+        """Runs `candidate` on the same inputs, as if saved with a data file or without. Not to load or run fails."""
         if self._obstacle:
             return Check("unchecked", self._obstacle)
         labels = tuple(trial.label for trial in self._trials)
         try:
-            with closing(Runner(candidate, self._libraries)) as runner:
+            with closing(Runner(candidate, self._libraries, is_external)) as runner:
                 outcomes = runner.run([trial.feed for trial in self._trials])
         except LoadError as error:
             return Check("failed", f"the result does not load: {error}", runs=labels)
@@ -58,21 +68,6 @@ class Reference:
         if name not in outputs:
             return Gap(math.inf, "is missing")
         return compare(trial.outputs[name], outputs[name], self._tolerance)
-
-
-def _find_trials(runner: Runner, settings: Settings) -> tuple[list[Trial], str]:
-    """The trials, or else why the model cannot be checked."""
-    try:
-        search = Search(runner, read_given(runner.model.graph, settings))
-        trials = search.find(settings.runs)
-        obstacle = _randomness(runner, trials) if trials else search.obstacle
-    except UnfeedableError as error:
-        obstacle = str(error)
-    except LoadError as error:
-        obstacle = f"the original does not load in onnxruntime: {error}"
-    except OSError as error:
-        obstacle = _file_trouble(error)
-    return ([], obstacle) if obstacle else (trials, "")
 
 
 def _randomness(runner: Runner, trials: list[Trial]) -> str:

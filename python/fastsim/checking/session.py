@@ -16,7 +16,8 @@ Values = dict[str, Any]
 
 _WEIGHTS_FILE = "weights"
 _ALIGNMENT = 64 * 1024
-"""Weights of at least this size go to a file, aligned so that onnxruntime maps them instead of copying."""
+"""Weights of at least this size are aligned to it, so that onnxruntime maps them instead of copying."""
+_SMALL_ALIGNMENT = 16
 
 
 class LoadError(Exception):
@@ -30,11 +31,11 @@ class RunError(Exception):
 class Session:
     """A loaded model. It must be closed, since its weights lie in a temporary folder."""
 
-    def __init__(self, model: ModelProto, subject: Subject, libraries: Sequence[str]) -> None:
+    def __init__(self, model: ModelProto, subject: Subject, libraries: Sequence[str], is_external: bool) -> None:
         """Loads `model`, a skeleton, whose tensors are rewritten on the way."""
         self._folder = tempfile.TemporaryDirectory(prefix="fastsim-check-", ignore_cleanup_errors=True)
         try:
-            path = _write(model, subject, Path(self._folder.name))
+            path = _write(model, subject, Path(self._folder.name), is_external)
             with sessions.raising(LoadError):
                 self._session = sessions.open_session(str(path), libraries=libraries)
         except BaseException:
@@ -57,17 +58,22 @@ class Session:
         self._folder.cleanup()
 
 
-def _write(model: ModelProto, subject: Subject, folder: Path) -> Path:
-    """Saves a skeleton with its weights, of which only one is in memory at a time."""
+def _write(model: ModelProto, subject: Subject, folder: Path, is_external: bool) -> Path:
+    """Saves a skeleton with its weights, of which only one is in memory at a time.
+
+    Shape inference reads operands only inline. So where the saved model will have a data file, this one has the
+    same tensors in its own; otherwise it has only the large ones there, to spare memory.
+    """
     with (folder / _WEIGHTS_FILE).open("wb") as file:
         for tensor in filter(is_weight, model_tensors(model)):
             data = subject.read_weight(weight_index(tensor))
             del tensor.external_data[:]
-            if len(data) < _ALIGNMENT:  # shape inference reads small tensors, and only inline
+            is_large = len(data) >= _ALIGNMENT
+            if not (is_large or is_external):
                 tensor.data_location = TensorProto.DEFAULT
                 tensor.raw_data = data
                 continue
-            offset = file.seek(-file.tell() % _ALIGNMENT, 1)
+            offset = file.seek(-file.tell() % (_ALIGNMENT if is_large else _SMALL_ALIGNMENT), 1)
             file.write(data)
             for key, value in (("location", _WEIGHTS_FILE), ("offset", offset), ("length", len(data))):
                 tensor.external_data.add(key=key, value=str(value))

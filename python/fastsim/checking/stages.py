@@ -10,11 +10,12 @@ from contextlib import closing
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from google.protobuf.message import DecodeError
 from onnx import FunctionProto, ModelProto, NodeProto, TensorProto
 
 from fastsim.checking.interface import Subject
 from fastsim.checking.scope import Scope, Source
-from fastsim.checking.session import RunError, Session, Values
+from fastsim.checking.session import LoadError, RunError, Session, Values
 from fastsim.files import walks
 
 STAGE_ELEMENTS = 192 * 2**20
@@ -39,8 +40,16 @@ class _Stage(NamedTuple):
 class Runner:
     """Runs one subject, whole if it is small enough. It must be closed."""
 
-    def __init__(self, subject: Subject, libraries: Sequence[str]) -> None:
-        self.model = ModelProto.FromString(subject.skeleton())
+    def __init__(self, subject: Subject, libraries: Sequence[str], is_external: bool = False) -> None:
+        """`is_external` says that the subject is to be saved with a data file. Raises LoadError."""
+        try:
+            self.model = ModelProto.FromString(subject.skeleton())
+        except DecodeError as error:
+            raise LoadError(
+                f"protobuf cannot parse it, as happens where subgraphs nest about 30 deep ({error})"
+            ) from None
+        walks.escape_invalid_text(self.model)
+        self._is_external = is_external
         self.is_staged = _elements(walks.model_tensors(self.model)) > STAGE_ELEMENTS
         self._subject = subject
         self._libraries = libraries
@@ -64,7 +73,7 @@ class Runner:
             self._whole.close()
 
     def _load(self, model: ModelProto) -> Session:
-        return Session(model, self._subject, self._libraries)
+        return Session(model, self._subject, self._libraries, self._is_external)
 
     def _run_graph(self, scope: Scope, runs: list[_Run]) -> None:
         """Leaves the graph's outputs in the values of each run that does not fail."""

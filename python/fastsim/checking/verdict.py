@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 from fastsim import _core
 from fastsim.checking.interface import Settings
 from fastsim.checking.reference import Reference
+from fastsim.files.saving import wants_data_file
 from fastsim.report import Check
 
 if TYPE_CHECKING:
@@ -28,8 +29,13 @@ def judge(job: Job, result: _core.Model) -> tuple[Check, str | None]:
     job.observer.stage("Running the original")
     reference = Reference(job.build(rewrite=False).encode(indexed=True), settings)
     job.observer.stage("Running the result")
-    verdict = reference.compare(result.encode(indexed=True))
-    return verdict, _blame(job, reference, result.report()["steps"]) if verdict.status == "failed" else None
+    encoded, is_external = result.encode(indexed=True), wants_data_file(result, job.source, request.weights)
+    verdict = reference.compare(encoded, is_external=is_external)
+    if verdict.status != "failed":
+        return verdict, None
+    if is_external and not verdict.differences and reference.compare(encoded).status == "passed":
+        return verdict, f"The data file causes it: {request.spell('weights', ['inline'])} avoids it."
+    return verdict, _blame(job, reference, result.report()["steps"])
 
 
 def _blame(job: Job, reference: Reference, steps: int) -> str:

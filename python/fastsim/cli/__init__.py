@@ -3,15 +3,13 @@
 from __future__ import annotations
 
 import argparse
-import io
 import os
-import signal
-import sys
 from collections.abc import Sequence
 
 from fastsim.api import rules
 from fastsim.cli import arguments, terminal
 from fastsim.errors import CheckError, FastsimError, OptionError, RejectedError, SaveError, printable
+from fastsim.files import system
 from fastsim.options import Request
 from fastsim.report import Report, lines
 from fastsim.run import run
@@ -20,25 +18,27 @@ DONE, FAILED, USAGE, CHECK_FAILED, INTERRUPTED = 0, 1, 2, 3, 130
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")
-    # Being terminated leaves as little behind as being interrupted.
-    previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    terminal.prepare_streams()
     try:
-        options, request = _parse(argv)
-        return _list_rules() if options.list_rules else _simplify(options, request)
+        with system.stopping_as_interrupt():
+            with terminal.relaying():
+                options, request = _parse(argv)
+            return _list_rules() if options.list_rules else _simplify(options, request)
     except FastsimError as error:
         terminal.complain("error", str(error))
         return CHECK_FAILED if isinstance(error, CheckError) else USAGE if isinstance(error, OptionError) else FAILED
     except KeyboardInterrupt:
         terminal.complain("error", "interrupted")
+        _abandon_workers()
         return INTERRUPTED
-    except BrokenPipeError:
-        # Whoever was reading the report has seen enough. Python would complain again as it flushes on exit.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return DONE
-    finally:
-        signal.signal(signal.SIGTERM, previous)
+
+
+def _abandon_workers() -> None:
+    """All is tidied up by now. Python would still wait for onnxruntime, which cannot stop inside an operator."""
+    import threading
+
+    if any(thread.name == "fastsim" for thread in threading.enumerate()):
+        os._exit(INTERRUPTED)
 
 
 def _parse(argv: Sequence[str] | None) -> tuple[argparse.Namespace, Request]:
@@ -67,7 +67,10 @@ def _simplify(options: argparse.Namespace, request: Request) -> int:
     try:
         report = run(options.input, options.output, request, observer).report
     except RejectedError as error:
-        _write_json(error.report, options.json)
+        try:
+            _write_json(error.report, options.json)
+        except SaveError as failure:
+            terminal.complain("error", str(failure))
         raise
     finally:
         observer.close()
@@ -86,8 +89,8 @@ def _ensure_json_harms_nothing(options: argparse.Namespace) -> None:
     """A slip such as `--json model.onnx` must not cost a model, and a wrong folder must not cost a run."""
     if options.json in (None, "-"):
         return
-    path = os.path.realpath(os.path.expanduser(options.json))
-    if path in [os.path.realpath(os.path.expanduser(model)) for model in (options.input, options.output) if model]:
+    path = system.real_path(os.path.expanduser(options.json))
+    if path in [system.real_path(os.path.expanduser(model)) for model in (options.input, options.output) if model]:
         raise OptionError(f"--json {options.json} would overwrite the model")
     if os.path.isdir(path) or not os.path.isdir(os.path.dirname(path)):
         raise OptionError(f"--json {options.json} must name a file in a folder that exists")
@@ -102,7 +105,7 @@ def _write_json(report: Report, path: str | None) -> None:
 
     text = json.dumps(report.to_dict(), indent=2)
     if path == "-":
-        print(text, flush=True)
+        terminal.write(text + "\n")
         return
     try:
         with open(os.path.expanduser(path), "w", encoding="ascii") as file:

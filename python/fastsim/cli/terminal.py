@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import io
+import os
 import sys
 import time
-from collections.abc import Iterable
-from typing import TYPE_CHECKING
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, redirect_stderr, redirect_stdout, suppress
+from typing import TYPE_CHECKING, TextIO
 
-from fastsim.errors import printable
+from fastsim.errors import SaveError, printable
 from fastsim.report import Line
 from fastsim.run import Observer
 
@@ -18,18 +21,87 @@ if TYPE_CHECKING:
 PATIENCE_SECONDS = 0.5
 
 
+def prepare_streams() -> None:
+    """A closed stream becomes one that refuses writes. Otherwise the next file to be opened would take its place."""
+    for descriptor, name in ((1, "stdout"), (2, "stderr")):
+        if getattr(sys, name) is None:
+            _point_at_nothing(descriptor, os.O_RDONLY)
+            setattr(sys, name, open(descriptor, "w", closefd=False))  # noqa: SIM115
+        if isinstance(stream := getattr(sys, name), io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")
+
+
+def _point_at_nothing(descriptor: int, mode: int) -> None:
+    if (nothing := os.open(os.devnull, mode)) != descriptor:
+        os.dup2(nothing, descriptor)
+        os.close(nothing)
+
+
+@contextmanager
+def _sending(stream: TextIO) -> Iterator[None]:
+    try:
+        yield
+        stream.flush()
+    except OSError:
+        # Python would try again as it exits, and change the status.
+        _point_at_nothing(stream.fileno(), os.O_WRONLY)
+        raise
+
+
+@contextmanager
+def _writing() -> Iterator[None]:
+    """To standard output. A reader that has left has seen enough; any other failure loses the report."""
+    try:
+        with suppress(BrokenPipeError), _sending(sys.stdout):
+            yield
+    except OSError as error:
+        raise SaveError(f"cannot write to standard output: {error.strerror}") from None
+
+
+@contextmanager
+def _remarking() -> Iterator[None]:
+    """To standard error. Whether it arrives changes neither the work nor the status."""
+    with suppress(OSError), _sending(sys.stderr):
+        yield
+
+
+def write(text: str) -> None:
+    with _writing():
+        sys.stdout.write(text)
+
+
+def remark(text: str) -> None:
+    with _remarking():
+        sys.stderr.write(text)
+
+
+@contextmanager
+def relaying() -> Iterator[None]:
+    """For what argparse prints, since it passes over a failure to."""
+    output, errors = io.StringIO(), io.StringIO()
+    try:
+        with redirect_stdout(output), redirect_stderr(errors):
+            yield
+    finally:
+        if errors.getvalue():
+            remark(errors.getvalue())
+        if output.getvalue():
+            write(output.getvalue())
+
+
 def show(lines: Iterable[Line]) -> None:
     if not sys.stdout.isatty():
-        print(*(text for text, _ in lines), sep="\n", flush=True)
+        write("".join(f"{text}\n" for text, _ in lines))
         return
     from rich.console import Console
     from rich.text import Text
 
-    Console().print(Text("\n").join(Text(text, style) for text, style in lines), soft_wrap=True)
+    with _writing():
+        Console().print(Text("\n").join(Text(text, style) for text, style in lines), soft_wrap=True)
 
 
 def complain(kind: str, message: str) -> None:
-    print(f"fastsim: {kind}: {message}", file=sys.stderr)
+    remark(f"fastsim: {kind}: {message}\n")
 
 
 class Terminal(Observer):
@@ -43,7 +115,7 @@ class Terminal(Observer):
         self.bar: Progress | None = None
 
     def log(self, message: str) -> None:
-        print(f"[{time.monotonic() - self.started:7.3f} s] {printable(message)}", file=sys.stderr)
+        remark(f"[{time.monotonic() - self.started:7.3f} s] {printable(message)}\n")
 
     def stage(self, description: str) -> None:
         self.stage_started = time.monotonic()
@@ -63,9 +135,11 @@ class Terminal(Observer):
             columns = (progress.BarColumn(), progress.DownloadColumn(), progress.TimeRemainingColumn())
             self.bar = progress.Progress("Saving", *columns, console=console.Console(stderr=True), transient=True)
             self.bar.add_task("")
-            self.bar.start()
+            with _remarking():
+                self.bar.start()
         self.bar.update(self.bar.task_ids[0], completed=done, total=total)
 
     def close(self) -> None:
         if self.bar is not None:
-            self.bar.stop()
+            with _remarking():
+                self.bar.stop()

@@ -3,12 +3,21 @@
 from __future__ import annotations
 
 import os
+import re
 
 from fastsim import _core
 from fastsim.errors import ModelError, SaveError
 from fastsim.files import system
 from fastsim.files.loading import Input, is_within
 from fastsim.options import Path
+
+_TEMPORARY = re.compile(r"\.fastsim-[0-9a-f]{8}$")
+
+
+def temporary_name(path: str) -> str:
+    """A name beside `path`. It is cut short so that it is never too long where `path` is not."""
+    folder, name = os.path.split(path)
+    return os.path.join(folder, f"{name[:56]}.fastsim-{os.urandom(4).hex()}")
 
 
 class Destination:
@@ -22,10 +31,10 @@ class Destination:
             raise SaveError(f"cannot write {self.given}: the folder {folder} does not exist")
         # A link at the path itself is replaced and never followed, so only the folder is resolved.
         try:
-            self.folder = os.path.realpath(folder or ".")
+            self.folder = system.real_path(folder or ".")
         except OSError as error:
             raise SaveError(f"cannot write {self.given}: {error.strerror}") from None
-        self.path = os.path.join(self.folder, self.name)
+        self.path = system.as_stored(os.path.join(self.folder, self.name))
         if os.path.lexists(self.path) and not (os.path.isfile(self.path) or os.path.islink(self.path)):
             raise SaveError(f"cannot write {self.given}: it is not a regular file")
         is_input_data = any(file.real_path == self.path for file in source.data_files.values())
@@ -34,7 +43,7 @@ class Destination:
 
     @property
     def replaces_input(self) -> bool:
-        return self.source.path is not None and os.path.realpath(self.source.path) == self.path
+        return self.source.path is not None and system.real_path(self.source.path) == self.path
 
     def current_data(self) -> set[str]:
         """The data files of the model that is at the destination now."""
@@ -54,8 +63,8 @@ class Destination:
     def _is_taken(self, path: str, *, is_usual: bool) -> bool:
         if not os.path.lexists(path):
             return False
-        is_input = self.source.path is not None and os.path.realpath(self.source.path) == os.path.realpath(path)
-        is_ours = is_usual or os.path.realpath(path) in self.current_data()
+        is_input = self.source.path is not None and system.real_path(self.source.path) == system.real_path(path)
+        is_ours = is_usual or system.real_path(path) in self.current_data()
         return is_input or os.path.isdir(path) or not is_ours or self._is_data_of_others(path)
 
     def _is_data_of_others(self, path: str) -> bool:
@@ -66,10 +75,12 @@ class Destination:
         except OSError as error:
             problem = f"cannot write {self.given}: cannot see whether another model reads {os.path.basename(path)}"
             raise SaveError(f"{problem}: {error.strerror}") from None
-        models = [os.path.join(self.folder, name) for name in names if name.lower().endswith(".onnx")]
-        models += filter(None, [self.source.path])
-        others = (model for model in models if self.path not in (_entry(model), os.path.realpath(model)))
-        return any(os.path.realpath(path) in _data_of(model) for model in others)
+        # A model may have any name, as `model.onnx.bak` has. What is no model is refused within a few bytes.
+        files = {os.path.join(self.folder, name) for name in names if not _TEMPORARY.search(name)}
+        files -= {path, self.path, *(file.real_path for file in self.source.data_files.values())}
+        wanted = system.real_path(path)
+        readers = (model for model in filter(None, [self.source.path, *files]) if wanted in _data_of(model))
+        return any(self.path not in (_entry(model), system.real_path(model)) for model in readers)
 
     def reused_locations(self) -> dict[bytes, bytes]:
         """For each data file of the input, how a model at the destination names it."""
@@ -86,7 +97,7 @@ class Destination:
 
 def _entry(path: str) -> str:
     folder, name = os.path.split(path)
-    return os.path.join(os.path.realpath(folder), name)
+    return system.as_stored(os.path.join(os.path.realpath(folder), name))
 
 
 def _data_of(model: str) -> set[str]:
@@ -94,8 +105,8 @@ def _data_of(model: str) -> set[str]:
     if not os.path.isfile(model):
         return set()
     try:
-        with open(model, "rb") as file:
+        with system.open_to_read(model) as file:
             locations = _core.data_locations(system.handle(file))
-        return {os.path.realpath(os.path.join(os.path.dirname(model), os.fsdecode(name))) for name in locations}
+        return {system.real_path(os.path.join(os.path.dirname(model), os.fsdecode(name))) for name in locations}
     except (ModelError, OSError, ValueError):
         return set()

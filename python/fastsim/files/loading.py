@@ -6,7 +6,7 @@ import errno
 import os
 import stat
 import sys
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from typing import TYPE_CHECKING, Any, BinaryIO, NamedTuple, TypeAlias
 
 from fastsim.errors import ModelError, OptionError
@@ -46,6 +46,7 @@ class Input:
         self.name = "the model"
         self.data_files: dict[bytes, DataFile] = {}
         self._model, self._data = ExitStack(), ExitStack()
+        self._status: os.stat_result | None = None
         self.contents: int | bytes
         if isinstance(source, bytes | bytearray | memoryview):
             self.contents = bytes(source)
@@ -74,6 +75,7 @@ class Input:
             with ExitStack() as opened:
                 file = opened.enter_context(_open_regular(self.path))
                 self._recognise(file.read(64))
+                self._status = os.fstat(file.fileno())
                 self._model = opened.pop_all()
         except (OSError, ValueError) as error:
             raise ModelError(f"cannot read {self.name}: {_cause(error)}") from None
@@ -92,9 +94,9 @@ class Input:
         if self.path is None:
             raise ModelError(f"its weights are in the file {name!r}: pass the model's path, or load them first")
         try:
-            real_path = os.path.realpath(os.path.join(os.path.dirname(self.path), name))
+            real_path = system.real_path(os.path.join(os.path.dirname(self.path), name))
             # The second folder admits the Hugging Face cache, where both files are links into a folder of blobs.
-            folders = (os.path.realpath(os.path.dirname(self.path)), os.path.dirname(os.path.realpath(self.path)))
+            folders = (system.real_path(os.path.dirname(self.path)), os.path.dirname(system.real_path(self.path)))
             if os.path.isabs(name) or not any(is_within(real_path, folder) for folder in folders):
                 raise ModelError(f"the data file {name!r} is outside the model's folder, or not named relative to it")
             self._data.close()
@@ -105,8 +107,15 @@ class Input:
         except (OSError, ValueError) as error:
             remedy = "; it belongs beside the model" if isinstance(error, FileNotFoundError) else ""
             raise ModelError(f"cannot read the data file {name!r}: {_cause(error)}{remedy}") from None
+        self._ensure_not_replaced(self.path)
         self.data_files[location] = DataFile(real_path, os.fstat(file.fileno()))
         return system.handle(file)
+
+    def _ensure_not_replaced(self, path: str) -> None:
+        """A save replaces the graph before the data. So while the graph is the one we read, the data belongs to it."""
+        with suppress(OSError):
+            if self._status and not os.path.samestat(os.stat(path), self._status):
+                raise ModelError("it was replaced while it was being read")
 
 
 def _open_regular(path: str) -> BinaryIO:

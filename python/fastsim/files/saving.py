@@ -12,7 +12,8 @@ from typing import NamedTuple, TypeAlias
 from fastsim import _core
 from fastsim.errors import SaveError
 from fastsim.files import system
-from fastsim.files.destination import Destination
+from fastsim.files.destination import Destination, temporary_name
+from fastsim.files.loading import Input
 from fastsim.options import Request, Weights
 
 # Told the bytes written and the bytes to write, every now and then.
@@ -73,6 +74,15 @@ class Transaction:
         return [save.outcome() for save in self._staged]
 
 
+def wants_data_file(model: _core.Model, source: Input, weights: Weights) -> bool:
+    """Whether a save will put the weights outside the model file."""
+    return _prefers_data_file(source, weights) or model.encode().model_bytes > _core.MAX_MESSAGE_BYTES
+
+
+def _prefers_data_file(source: Input, weights: Weights) -> bool:
+    return weights == "external" or (weights == "auto" and bool(source.data_files))
+
+
 @contextmanager
 def _naming(destination: Destination) -> Iterator[None]:
     try:
@@ -118,7 +128,8 @@ class _Save:
 
     def lay_out(self, weights: Weights) -> tuple[_core.Encoded, str]:
         """The files' contents, and the path of the data file if there is to be one."""
-        if weights == "inline" or (weights == "auto" and not self.destination.source.data_files):
+        source = self.destination.source
+        if not _prefers_data_file(source, weights):
             encoded = self.model.encode()
             if weights == "inline" or encoded.model_bytes <= _core.MAX_MESSAGE_BYTES:
                 return encoded, ""
@@ -134,7 +145,7 @@ class _Save:
     def prepare(self) -> None:
         """What depends on the model at the destination, which another process may have replaced until the lock."""
         self.formerly_read = self.destination.current_data()
-        if self.data and os.path.realpath(self.data_path) in self.formerly_read:
+        if self.data and system.real_path(self.data_path) in self.formerly_read:
             interim = self.model.encode(external=os.fsencode(os.path.basename(self.data)))
             self.bridge = self.write(self.destination.path, interim.write_model, interim.model_bytes)
         self.model.ensure_unchanged()
@@ -149,7 +160,8 @@ class _Save:
 
     def outcome(self) -> Saved:
         given, name = self.destination.given, self.destination.name
-        unread = filter(os.path.exists, sorted(self.formerly_read - self.reused - {self.data_path}))
+        read = {system.real_path(self.data_path)} if self.data_path else self.reused
+        unread = filter(os.path.exists, sorted(self.formerly_read - read))
         notes = [f"{name} no longer reads {path}, which was left in place." for path in unread]
         beside = [os.path.join(os.path.dirname(given), os.path.basename(self.data_path))] if self.data_path else []
         return Saved((given, *beside), self.size, (*self.notes, *notes))
@@ -175,9 +187,7 @@ class _Save:
         self.rename(graph, self.destination.path, along_with=data_path)
 
     def reserve(self, path: str) -> str:
-        """A name beside `path`. It is cut short so that it is never too long where `path` is not."""
-        folder, name = os.path.split(path)
-        temporary = os.path.join(folder, f"{name[:56]}.{os.urandom(4).hex()}")
+        temporary = temporary_name(path)
         self.temporary.add(temporary)
         return temporary
 

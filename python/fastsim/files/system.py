@@ -6,7 +6,8 @@ import signal
 import sys
 import time
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+from types import FrameType
 from typing import BinaryIO
 
 from fastsim import _core
@@ -39,6 +40,24 @@ def make_room_to_copy(file: BinaryIO) -> None:
         if 0 <= soft < lowest_free + SPARE_DESCRIPTORS:
             with suppress(ValueError, OSError):
                 resource.setrlimit(resource.RLIMIT_NOFILE, (2 * soft if hard < 0 else min(2 * soft, hard), hard))
+
+
+def real_path(path: str) -> str:
+    """The one spelling by which paths are compared: without links, and in the case in which the names are stored."""
+    return as_stored(os.path.realpath(path))
+
+
+def as_stored(path: str) -> str:
+    """Windows and macOS, and some file systems elsewhere, find `Model.onnx` under the name `model.onnx` too."""
+    folder, name = os.path.split(path)
+    if not name:
+        return path
+    folder = as_stored(folder)
+    if name.swapcase() != name and all(os.path.lexists(os.path.join(folder, it)) for it in (name.swapcase(), name)):
+        with suppress(OSError):
+            if name not in (names := os.listdir(folder)):
+                name = next((stored for stored in names if stored.casefold() == name.casefold()), name)
+    return os.path.join(folder, name)
 
 
 def open_to_read(path: str) -> BinaryIO:
@@ -114,19 +133,29 @@ def _retry(lock: Callable[[], object], *busy: type[OSError]) -> None:
 
 
 @contextmanager
-def uninterrupted() -> Iterator[None]:
-    """Hold Ctrl-C and requests to terminate back until the block is done."""
-    arrived: list[int] = []
-    previous = {}
-    try:
+def _handling_stops(handler: Callable[[int, FrameType | None], object]) -> Iterator[None]:
+    """A signal that is ignored, as `nohup` has SIGHUP, stays so."""
+    with ExitStack() as restore:
         # Only the main thread may set a handler, and only it is interrupted.
         with suppress(ValueError):
             for number in STOP_SIGNALS:
-                if signal.getsignal(number) is not None:
-                    previous[number] = signal.signal(number, lambda number, _: arrived.append(number))
+                if signal.getsignal(number) not in (None, signal.SIG_IGN):
+                    restore.callback(signal.signal, number, signal.signal(number, handler))
         yield
+
+
+def stopping_as_interrupt() -> AbstractContextManager[None]:
+    """Being terminated or hung up on then leaves as little behind as Ctrl-C."""
+    return _handling_stops(signal.default_int_handler)
+
+
+@contextmanager
+def uninterrupted() -> Iterator[None]:
+    """Hold Ctrl-C and other requests to stop back until the block is done."""
+    arrived: list[int] = []
+    try:
+        with _handling_stops(lambda number, _: arrived.append(number)):
+            yield
     finally:
-        for number, handler in previous.items():
-            signal.signal(number, handler)
         for held in arrived:
             signal.raise_signal(held)

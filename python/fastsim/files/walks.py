@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 
+from google.protobuf.message import Message
 from onnx import AttributeProto, GraphProto, ModelProto, NodeProto, TensorProto
 
 
@@ -62,6 +63,23 @@ def model_tensors(model: ModelProto) -> Iterator[TensorProto]:
     for function in model.functions:
         for default in function.attribute_proto:
             yield from _attribute_tensors(default)
+
+
+def escape_invalid_text(message: Message) -> None:
+    """Spell out the bytes of names that are not UTF-8, which onnxruntime's Python side cannot take or give."""
+
+    def escaped(text: str | bytes) -> str:
+        return text.decode(errors="backslashreplace") if isinstance(text, bytes) else text
+
+    for field, value in message.ListFields():
+        if field.type == field.TYPE_MESSAGE:
+            for child in [value] if isinstance(value, Message) else value:
+                escape_invalid_text(child)
+        elif field.type == field.TYPE_STRING and not isinstance(value, str):
+            if isinstance(value, bytes):
+                setattr(message, field.name, escaped(value))
+            elif bytes in map(type, value):
+                value[:] = list(map(escaped, value))
 
 
 def stored_names(graph: GraphProto) -> set[str]:

@@ -47,7 +47,8 @@ class Host:
         if has_runtime():
             return _run_in_onnxruntime(model)
         self.notes.add(
-            f"onnx.reference folded constants, and its last bits differ from onnxruntime's: {INSTALL_RUNTIME}."
+            "Without onnxruntime, onnx.reference folded the constants that it is tested on, with other last bits, and "
+            f"any others stay: {INSTALL_RUNTIME}."
         )
         return _run_in_reference(model)
 
@@ -65,31 +66,15 @@ class Host:
 
 
 def _run_in_onnxruntime(model: bytes) -> list[Tensor]:
-    import ctypes
-
     with _refusing():
         from fastsim.runtime import sessions
 
-        # Threads would change the order of sums.
-        session = sessions.open_session(model, threads=1)
-        # Not `run`, which returns only the types that NumPy has.
-        values = sessions.run(session.run_with_ort_values, None, {})
-        sizes = [value.tensor_size_in_bytes() for value in values]
-        return [
-            (value.shape(), ctypes.string_at(value.data_ptr(), size) if size else b"")
-            for value, size in zip(values, sizes, strict=True)
-        ]
+        return sessions.evaluate(model)
 
 
 def _run_in_reference(model: bytes) -> list[Tensor]:
-    import numpy as np
-    import onnx
-    from onnx.reference import ReferenceEvaluator
+    from fastsim.runtime import reference
+    from fastsim.runtime.waiting import interruptibly
 
-    proto = onnx.ModelProto.FromString(model)
-    with _refusing(), np.errstate(all="ignore"):
-        dtypes = [
-            onnx.helper.tensor_dtype_to_np_dtype(value.type.tensor_type.elem_type) for value in proto.graph.output
-        ]
-        arrays = [np.asarray(*pair) for pair in zip(ReferenceEvaluator(proto).run(None, {}), dtypes, strict=True)]
-        return [(list(array.shape), onnx.numpy_helper.from_array(array).raw_data) for array in arrays]
+    with _refusing():
+        return interruptibly(lambda: reference.evaluate(model))

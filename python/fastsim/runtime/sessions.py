@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import ctypes
+import math
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -10,6 +12,7 @@ from typing import Any
 import onnxruntime as ort
 
 from fastsim.errors import OptionError
+from fastsim.runtime.waiting import interruptibly
 
 _FATAL_ONLY = 4
 
@@ -26,14 +29,33 @@ def open_session(model: bytes | str, *, threads: int = 0, libraries: Sequence[st
     for library in libraries:
         with raising(OptionError):
             options.register_custom_ops_library(library)
-    return ort.InferenceSession(model, options, ["CPUExecutionProvider"], enable_fallback=False)
+    return interruptibly(
+        lambda: ort.InferenceSession(model, options, ["CPUExecutionProvider"], enable_fallback=False),
+        lambda: options.set_load_cancellation_flag(True),
+    )
 
 
 def run(method: Any, outputs: Sequence[str] | None, feed: dict[str, Any]) -> list[Any]:
     """Calls a session's `run`, or its `run_with_ort_values`."""
     options = ort.RunOptions()
     options.log_severity_level = _FATAL_ONLY
-    return list(method(outputs, feed, options))
+    return interruptibly(lambda: list(method(outputs, feed, options)), lambda: setattr(options, "terminate", True))
+
+
+def evaluate(model: bytes) -> list[tuple[list[int], bytes]]:
+    """The dims and packed elements of each output of a model that has no inputs."""
+    # Threads would change the order of sums.
+    session = open_session(model, threads=1)
+    # Not `run`, which returns only the types that NumPy has.
+    return [(value.shape(), _elements(value)) for value in run(session.run_with_ort_values, None, {})]
+
+
+def _elements(value: Any) -> bytes:
+    # `tensor_size_in_bytes` came with onnxruntime 1.23. Most types have their bits in their name.
+    kind = value.data_type().removeprefix("tensor(").removesuffix(")")
+    bits = {"bool": 8, "float": 32, "double": 64}.get(kind) or int(re.findall(r"\d+", kind)[0])
+    size = (math.prod(value.shape()) * bits + 7) // 8
+    return ctypes.string_at(value.data_ptr(), size) if size else b""
 
 
 _NOISE = re.compile(
