@@ -7,7 +7,7 @@ BIN := $(VENV)/bin
 DEVELOP := VIRTUAL_ENV="$(VENV)" "$(BIN)/maturin" develop --quiet --extras cpu
 export PYO3_PYTHON := $(BIN)/python
 
-.PHONY: run test lint format docs bench soak fuzz dist release checked
+.PHONY: run test oldest lint format docs bench soak fuzz dist release checked
 
 run: release
 	@test -e "$(MODEL)" -o "$(origin MODEL)" != file || "$(BIN)/python" -m benches.decoder tiny "$(MODEL)"
@@ -17,7 +17,14 @@ run: release
 test: checked
 	cargo test --quiet --profile checked -p fastsim-core --lib
 	cargo test --quiet --profile checked -p fastsim-core --lib --features portable weights
-	"$(BIN)/pytest" -q
+	"$(BIN)/pytest" -q -n auto --maxprocesses 4 --dist loadfile
+
+# The tests that lean most on other packages, with the oldest that we allow. These have no wheels beyond Python 3.11.
+oldest: checked
+	$(PYTHON) -m venv --without-pip build/oldest
+	"$(BIN)/pip" --python build/oldest install --quiet --no-compile --group oldest pytest
+	PYTHONPATH="$(CURDIR)/python" build/oldest/bin/python -m pytest -q tests/test_command.py \
+		tests/test_reference_folds.py tests/test_compat.py tests/files/test_checks.py
 
 lint: checked
 	cargo fmt --all --check

@@ -1,17 +1,18 @@
 """Damaged models are refused or simplified: no panic, no hang, no outsized allocation."""
 
-import faulthandler
+import os
 import random
-import resource
+import subprocess
+import sys
 from collections import Counter
 
 import onnx
-import pytest
 
 import fastsim
 from differential.generate import generate
 from fastsim.errors import Refusal
 from fastsim.runtime.host import Host
+from files.models import PEAK_MEMORY, peak_megabytes
 
 GRAPHS, MUTANTS = 150, 100
 # Varints for 2**31 - 1, 2**62 and -1, which land in lengths, dims and attributes.
@@ -35,24 +36,14 @@ def mutated(model, rng):
     return bytes(data)
 
 
-@pytest.fixture
-def core_alone(monkeypatch):
-    """A damaged model can crash onnxruntime and onnx, which are not under test here."""
-
-    def refuse(*_):
-        raise Refusal("not under test")
-
-    monkeypatch.setattr(Host, "evaluate", refuse)
-    monkeypatch.setattr(Host, "infer_types", refuse)
-    faulthandler.dump_traceback_later(300, exit=True)
-    yield
-    faulthandler.cancel_dump_traceback_later()
+def refuse(*_):
+    raise Refusal("not under test")
 
 
-@pytest.mark.usefixtures("core_alone")
-def test_damaged_models_are_refused_or_simplified():
+def try_mutants():
+    # A damaged model can crash onnxruntime and onnx, which are not under test here.
+    Host.evaluate = Host.infer_types = refuse
     rng, outcomes = random.Random(0), Counter()
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     for seed in range(GRAPHS):
         model = generate(seed).model.SerializeToString()
         for _ in range(MUTANTS):
@@ -62,7 +53,13 @@ def test_damaged_models_are_refused_or_simplified():
             except fastsim.ModelError:
                 outcomes["refused"] += 1
     assert min(outcomes["changed"], outcomes["refused"]) > GRAPHS * MUTANTS // 10
-    assert resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - peak < 512 * 1024
+
+
+def test_damaged_models_are_refused_or_simplified():
+    """In a process of its own, whose peak memory no earlier test has raised."""
+    line = [sys.executable, "-c", f"{PEAK_MEMORY}\nimport test_mutation; test_mutation.try_mutants()"]
+    process = subprocess.run(line, cwd=os.path.dirname(__file__), capture_output=True, text=True, timeout=300)
+    assert peak_megabytes(process) < 400
 
 
 def test_the_only_opset_import_stays_although_nothing_needs_it():

@@ -31,7 +31,14 @@ jobs:
         run: |
           pip install "$(echo dist/*.whl)[cpu]"
           python -m benches.decoder tiny build/model.onnx
-          fastsim build/model.onnx build/simplified.onnx --weights external --check
+          fastsim build/model.onnx build/simplified.onnx --weights external --check --json build/first.json
+          # In place, which replaces files that are open.
+          fastsim build/simplified.onnx build/simplified.onnx --check --json build/second.json
+          # A result that could not be checked also gives status 0.
+          for report in first second; do
+            python -c "import json, sys; check = json.load(sys.stdin)['check']; assert check['status'] == 'passed', check" \
+              < build/$report.json
+          done
       - uses: actions/upload-artifact@v4
         with:
           name: wheel-${{ matrix.runner }}
