@@ -4,18 +4,13 @@ A motif takes a `Builder`, reads values from its pool and returns the value that
 opsets or types: the builder raises `Unfit`, and the motif is taken back.
 """
 
-from . import assorted, chains, cleanup, control, patterns, sequences, shapes, transposes, weights
+import importlib
+import pkgutil
+
 from .registry import grow
 
-__all__ = [
-    "assorted",
-    "chains",
-    "cleanup",
-    "control",
-    "grow",
-    "patterns",
-    "sequences",
-    "shapes",
-    "transposes",
-    "weights",
-]
+__all__ = ["grow"]
+
+# Importing a module registers its motifs. They come sorted, so a seed means the same graph on every machine.
+for module in pkgutil.iter_modules(__path__):
+    importlib.import_module(f".{module.name}", __name__)
