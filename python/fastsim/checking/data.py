@@ -22,16 +22,30 @@ class Style(Enum):
     """The same, with 0 for all integers that are not masks."""
 
 
+class Masking(Enum):
+    """Which tokens of a batch's last sequence a mask hides. The value is how a run's label says so."""
+
+    HOLE = ""
+    """The second one, unless the style asks for whole masks."""
+    LEFT_PADDING = "left-padded"
+    """The first few. Under a causal mask, their own rows are then wholly masked."""
+    EVERYTHING = "one-row-empty"
+
+
 _WORDS = np.array(["a", "the", "Fast", "model", "42"], object)
 
 
-def generate(spec: Input, layout: Layout, style: Style, seed: int) -> NDArray[Any] | list[NDArray[Any]]:
+def generate(
+    spec: Input, layout: Layout, style: Style, masking: Masking, seed: int
+) -> NDArray[Any] | list[NDArray[Any]]:
     # Seeded by name, so that giving one input leaves the data of the others as it was.
     rng = np.random.default_rng([seed, zlib.crc32(spec.name.encode())])
 
     def tensor() -> NDArray[Any]:
         shape = layout.shapes[spec.name]
-        return np.broadcast_to(_elements(spec, layout, style, rng), shape).astype(spec.dtype, order="C")
+        is_mask = spec.is_mask and spec.dtype != object
+        elements = _mask(spec, layout, style, masking) if is_mask else _elements(spec, layout, style, rng)
+        return np.broadcast_to(elements, shape).astype(spec.dtype, order="C")
 
     return [tensor(), tensor()] if spec.is_sequence else tensor()
 
@@ -40,8 +54,6 @@ def _elements(spec: Input, layout: Layout, style: Style, rng: np.random.Generato
     shape = layout.shapes[spec.name]
     if spec.dtype == object:
         return rng.choice(_WORDS, shape)
-    if spec.is_mask:
-        return _mask(shape, has_hole=style is Style.VARIED)
     if spec.dtype == bool:
         return rng.integers(0, 2, shape)
     if spec.dtype.kind in "iu":
@@ -49,11 +61,21 @@ def _elements(spec: Input, layout: Layout, style: Style, rng: np.random.Generato
     return rng.standard_normal(shape) if style is Style.VARIED else rng.uniform(0.1, 1, shape)
 
 
-def _mask(shape: tuple[int, ...], has_hole: bool) -> NDArray[Any]:
-    """Ones, with a hole so that a dropped mask shows. The first token stays: each query needs one to attend to."""
-    mask = np.ones(shape)
-    if has_hole and mask.size and shape[-1] > 2:
-        mask.reshape(-1, shape[-1])[-1, 1] = 0
+def _mask(spec: Input, layout: Layout, style: Style, masking: Masking) -> NDArray[Any]:
+    """Ones, with some zeros so that a dropped or misread mask shows."""
+    mask = np.ones(layout.shapes[spec.name])
+    if not mask.size:
+        return mask
+    length, last = mask.shape[-1], mask[-1] if mask.ndim > 1 else mask
+    if masking is Masking.HOLE:
+        if style is Style.VARIED and length > 2:
+            mask.reshape(-1, length)[-1, 1] = 0
+        return mask
+    # Where there is a cache, the padding lies in it.
+    padding = min(layout.past or length, length // 2)
+    last[..., : padding if masking is Masking.LEFT_PADDING else length] = 0
+    if spec.dtype.kind == "f" and mask.ndim == 4 and "att" in spec.name.lower():  # it is added to the scores
+        return np.where(mask, 0, np.finfo(spec.dtype).min)
     return mask
 
 

@@ -33,5 +33,7 @@ class Settings(NamedTuple):
     """By default `rtol` times the largest magnitude in the output."""
     runs: int = 1
     """At least this many runs with different data, unless every input is given."""
+    may_be_empty: bool = True
+    """Whether the result has to work where a dim of an input is 0."""
     custom_libraries: Sequence[str] = ()
     """Shared libraries of custom operators for onnxruntime."""

@@ -27,7 +27,7 @@ class Reference:
         try:
             with closing(Runner(original, self._libraries)) as runner:
                 self._tolerance = Tolerance(settings.rtol, settings.atol, least_rtol(runner.model))
-                search = Search(runner, read_given(runner.model.graph, settings))
+                search = Search(runner, read_given(runner.model.graph, settings), settings.may_be_empty)
                 self._trials = search.find(settings.runs)
                 self._obstacle = _randomness(runner, self._trials) if self._trials else search.obstacle
         except UnfeedableError as error:

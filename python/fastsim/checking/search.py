@@ -11,15 +11,18 @@ from typing import NamedTuple
 import numpy as np
 
 from fastsim.checking.comparison import has_nan, is_telling
-from fastsim.checking.data import Style, generate
+from fastsim.checking.data import Masking, Style, generate
 from fastsim.checking.given import Given
 from fastsim.checking.session import RunError, Values
-from fastsim.checking.signature import read_inputs
-from fastsim.checking.sizes import PLANS, Layout, Plan, Sizer
+from fastsim.checking.signature import Role, read_inputs
+from fastsim.checking.sizes import FIRST_STEP, ON_A_CACHE, PLANS, Layout, Plan, Sizer
 from fastsim.checking.stages import Runner
+from fastsim.files import walks
 
 _MIN_RUNS = 2
 _SEEDS_PER_RUN = 3
+_NEAR_RETREATS = 3
+"""A plan itself, then with one token, then with one sequence."""
 _STAGED_WIDTH = 8
 """How many attempts a goal may make in one pass over the weights of a large model."""
 
@@ -28,14 +31,16 @@ class _Attempt(NamedTuple):
     layout: Layout
     switches: dict[str, bool]
     style: Style
+    masking: Masking = Masking.HOLE
     repeat: int = 0
     """Tells apart attempts that differ only in their data."""
 
     def key(self) -> object:
-        return tuple(self.layout.shapes.values()), tuple(self.switches.values()), self.style, self.repeat
+        return tuple(self.layout.shapes.values()), tuple(self.switches.values()), self.style, self.masking, self.repeat
 
     def label(self) -> str:
-        settings = {dim.name: size for dim, size in self.layout.sizes.items()} | self.switches
+        sizes = {dim.name: size for dim, size in self.layout.sizes.items()}
+        settings = {**sizes, **self.switches, **({"masks": self.masking.value} if self.masking.value else {})}
         return ", ".join(f"{name}={value}" for name, value in settings.items()) or "fixed sizes"
 
 
@@ -50,7 +55,7 @@ class Trial(NamedTuple):
 class Search:
     """One search for trials."""
 
-    def __init__(self, runner: Runner, given: Given) -> None:
+    def __init__(self, runner: Runner, given: Given, may_be_empty: bool) -> None:
         self.obstacle = ""
         """Why attempts were of no use."""
         self._runner = runner
@@ -58,13 +63,19 @@ class Search:
         inputs = read_inputs(runner.model.graph, given.shapes)
         self._open = [spec for spec in inputs if spec.name not in given.arrays]
         self._sizer = Sizer(inputs, given.shapes)
+        self._tries_empty_cache = may_be_empty and any(dim.role == Role.CACHE for dim in self._sizer.free)
+        self._maskings = self._harder_maskings()
         self._worked: dict[object, bool] = {}
         self._found: list[tuple[_Attempt, Trial]] = []
 
     def find(self, runs: int) -> list[Trial]:
         """At least `runs` trials where the model allows; none if it gives nothing to compare. Raises LoadError."""
-        self._pursue(self._from_plan(plan, switches) for switches in self._switch_settings() for plan in PLANS)
+        settings = self._switch_settings()
+        usual = [self._from_plan(plan, switches) for switches in settings for plan in PLANS]
+        self._pursue([*usual, *(goal for switches in settings for goal in self._attention_goals(switches))])
         if self._found and self._open:
+            untried = [it for it in self._maskings if all(attempt.masking is not it for attempt, _ in self._found)]
+            self._pursue([self._found[0][0]._replace(masking=masking)] for masking in untried)
             self._vary_dims()
             if any(has_nan(trial.outputs) for _, trial in self._found):  # a Log or Sqrt of negative data, say
                 self._pursue([[self._found[0][0]._replace(style=Style.POSITIVE)]])
@@ -81,6 +92,24 @@ class Search:
         has_integers = any(spec.dtype.kind in "iu" for spec in self._open)
         styles = list(Style)[: 3 if has_integers else 2 if self._open else 1]
         return (_Attempt(layout, switches, style) for style in styles for layout in self._sizer.attempts(plan))
+
+    def _harder_maskings(self) -> list[Masking]:
+        if not any(spec.is_mask for spec in self._open):
+            return []
+        # A runtime's own attention takes a length from the mask, and may read out of bounds where that is 0.
+        is_standard = not any(
+            "Attention" in node.op_type and node.domain for node in walks.model_nodes(self._runner.model)
+        )
+        return [Masking.LEFT_PADDING, Masking.EVERYTHING] if is_standard else [Masking.LEFT_PADDING]
+
+    def _attention_goals(self, switches: dict[str, bool]) -> Iterator[list[_Attempt]]:
+        """Where forms of attention differ: several tokens on a cache under each mask, and a first step without one."""
+        cases = [(ON_A_CACHE, masking) for masking in self._maskings]
+        if self._tries_empty_cache:
+            cases.append((FIRST_STEP, next(iter(self._maskings), Masking.HOLE)))
+        for plan, masking in cases:
+            layouts = islice(self._sizer.attempts(plan), _NEAR_RETREATS)
+            yield [_Attempt(layout, switches, Style.VARIED, masking) for layout in layouts]
 
     def _vary_dims(self) -> None:
         """Gives a second size to each dim that has had only one."""
@@ -120,6 +149,8 @@ class Search:
                 self._found.append((attempt, Trial(label, feed, outcome)))
 
     def _feed(self, attempt: _Attempt, seed: int) -> Values:
-        generated = {spec.name: generate(spec, attempt.layout, attempt.style, seed) for spec in self._open}
+        generated = {
+            spec.name: generate(spec, attempt.layout, attempt.style, attempt.masking, seed) for spec in self._open
+        }
         switches = {name: np.full(attempt.layout.shapes[name], value) for name, value in attempt.switches.items()}
         return generated | switches | self._given.arrays

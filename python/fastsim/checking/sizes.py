@@ -29,6 +29,9 @@ PLANS = (
 )
 """Each role varies, and is 1 somewhere if that is usual. GroupQueryAttention accepts the last two."""
 
+ON_A_CACHE = Plan(batch=2, length=3, cache=5, image=(64, 64))
+FIRST_STEP = Plan(batch=2, length=6, cache=0, image=(64, 64))
+
 _IMAGES = ((224, 224), (32, 128), (48, 192), (256, 256), (28, 28), (32, 32), (336, 336), (384, 384), (512, 512))
 _LARGE_IMAGES = ((518, 518), (640, 640))
 _LENGTHS = (2, 3, 4, 16, 64, 77, 128, 256, 512)

@@ -24,6 +24,7 @@ def judge(job: Job, result: _core.Model) -> tuple[Check, str | None]:
         rtol=request.check_rtol,
         atol=request.check_atol,
         runs=request.check_runs,
+        may_be_empty=not request.nonempty_dims,
         custom_libraries=request.custom_libraries,
     )
     job.observer.stage("Running the original")

@@ -7,7 +7,6 @@ those below, each of which `tests/test_reference_folds.py` compares with onnxrun
 import numpy as np
 import onnx
 from onnx import TensorProto, helper, numpy_helper
-from onnx.reference import ReferenceEvaluator
 
 from fastsim.errors import Refusal
 
@@ -52,6 +51,8 @@ def evaluate(model: bytes) -> list[tuple[list[int], bytes]]:
         raise Refusal("one node at a time")
     if not _is_tested(proto):
         raise Refusal("it takes onnxruntime, since onnx.reference is not known to compute it correctly")
+    from onnx.reference import ReferenceEvaluator
+
     dtypes = [helper.tensor_dtype_to_np_dtype(value.type.tensor_type.elem_type) for value in proto.graph.output]
     with np.errstate(all="ignore"):
         arrays = [np.asarray(*pair) for pair in zip(ReferenceEvaluator(proto).run(None, {}), dtypes, strict=True)]
