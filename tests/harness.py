@@ -6,10 +6,17 @@ A case gives a graph's inputs and nodes in the syntax of `onnx.parser`, with two
 - An argument may be a constant: `2`, `0.5`, `[0,-1]`, `int32[2]{0,1}`, or `float[4,3]` for a random weight.
 
 The expected graph is written as `describe` writes it, or as its operators in order.
+
+A near miss says why the rule declines: `because` is part of the rule's objection to a node that is left. Where a rule
+has none, since the nodes are simply another pattern, the case gives the expected graph instead.
+
+The original must run at every size. If it cannot, `runs_if` says where it does: `runs_if=lambda N, M: N == M`.
 """
 
+import inspect
 import itertools
 import re
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -35,6 +42,8 @@ class Case:
     inputs: str
     nodes: str
     expected: str | None = None
+    because: str | None = None
+    runs_if: Callable[..., bool] | None = None
     opset: int = 17
     functions: str = ""
     options: dict = field(default_factory=dict)
@@ -44,32 +53,50 @@ class Case:
 
 
 class Family:
-    """The cases of one file. Keywords other than `opset` and `functions` go to `simplify`."""
+    """The cases of one file. Keywords that are no field of `Case` go to `simplify`."""
 
     def __init__(self):
         self.cases = []
 
-    def fires(self, rule, title, inputs, nodes, expected, *, opset=17, functions="", **options):
-        self.cases.append(Case(rule, True, title, inputs, nodes, expected, opset, functions, options))
+    def fires(self, rule, title, inputs, nodes, expected, **keywords):
+        self._add(rule, True, title, inputs, nodes, expected, **keywords)
 
-    def declines(self, rule, title, inputs, nodes, expected=None, *, opset=17, functions="", **options):
-        self.cases.append(Case(rule, False, title, inputs, nodes, expected, opset, functions, options))
+    def declines(self, rule, title, inputs, nodes, expected=None, **keywords):
+        self._add(rule, False, title, inputs, nodes, expected, **keywords)
+
+    def _add(self, *fields, because=None, runs_if=None, opset=17, functions="", **options):
+        self.cases.append(Case(*fields, because, runs_if, opset, functions, options))
 
 
 def check(case):
     model = build(case.inputs, case.nodes, case.opset, case.functions)
-    result, report = simplify(model, **case.options)
+    outcome, result = _held_to_contract(model, True, case.runs_if, case.options)
+    report = outcome.report
     assert (case.rule in report.rules) == case.fires, f"{dict(report.rules)} gave {describe(result)}"
     assert not report.warnings
     if case.expected is not None:
         assert case.expected in (describe(result), operators(result)), f"the result is {describe(result)}"
+    if not case.fires:
+        _check_reason(case, outcome._model.objections(case.rule), result)
     if case.fires and case.rule in ROUNDING:
-        _, report = simplify(model, **case.options, exact=True)
+        _, report = simplify(model, runs_if=case.runs_if, **case.options, exact=True)
         assert not ROUNDING & set(report.rules)
 
 
-def simplify(model, *, runs=True, **options):
+def _check_reason(case, objections, result):
+    if case.because is not None:
+        assert any(case.because in objection for objection in objections), f"the rule objects: {objections}"
+        return
+    assert case.expected is not None, f"say `because` ({objections}) or expect the graph: {operators(result)}"
+
+
+def simplify(model, *, runs=True, runs_if=None, **options):
     """The result and the report, once the result has been held to the contract."""
+    outcome, result = _held_to_contract(model, runs, runs_if, options)
+    return result, outcome.report
+
+
+def _held_to_contract(model, runs, runs_if, options):
     outcome = fastsim.simplify(model, **options)
     result, report = outcome.to_proto(), outcome.report
     onnx.checker.check_model(result, full_check=True)
@@ -80,11 +107,11 @@ def simplify(model, *, runs=True, **options):
         assert stored_size(result) <= stored_size(model) * 1.02 + 16384, "the file grew"
     if runs:
         sizes = SIZES[1:] if options.get("nonempty_dims") else SIZES
-        assert_agree(model, result, sizes, rounds=bool(ROUNDING & set(report.rules)))
+        assert_agree(model, result, sizes, rounds=bool(ROUNDING & set(report.rules)), runs_if=runs_if)
     again = fastsim.simplify(result, **options)
     is_same = again.to_proto().SerializeToString() == result.SerializeToString()
     assert is_same, f"a second run changed it: {dict(again.report.rules)}"
-    return result, report
+    return outcome, result
 
 
 def stored_size(model):
@@ -113,7 +140,7 @@ def parse(inputs, nodes, opset=17, functions=""):
 def build(inputs, nodes, opset=17, functions=""):
     """A valid model, whose outputs are declared with the types and ranks that running it shows."""
     model = parse(inputs, nodes, opset, functions)
-    _, arrays = next(_runs(model, SIZES[::-1], with_specials=False))
+    _, arrays = next(_runs(model, SIZES[::-1], with_specials=False, runs_if=lambda: False))
     for output, array in zip(model.graph.output, arrays, strict=True):
         dtype = helper.np_dtype_to_tensor_dtype(array.dtype)
         output.type.CopyFrom(helper.make_tensor_type_proto(dtype, [None] * array.ndim))
@@ -166,11 +193,11 @@ def _describe_attribute(attribute):
     return value.decode() if isinstance(value, bytes) else str(value).replace(" ", "")
 
 
-def assert_agree(original, result, sizes=SIZES, *, rounds=False):
+def assert_agree(original, result, sizes=SIZES, *, rounds=False, runs_if=None):
     session = _session(result)
     # onnxruntime's Where loses the sign of a zero.
     keeps_signs = all(node.op_type != "Where" for node in original.graph.node)
-    for feeds, wanted in _runs(original, sizes, with_specials=not rounds):
+    for feeds, wanted in _runs(original, sizes, with_specials=not rounds, runs_if=runs_if):
         where = f"with inputs of shapes { {name: array.shape for name, array in feeds.items()} }"
         for old, new in zip(wanted, session.run(None, feeds), strict=True):
             assert (new.dtype, new.shape) == (old.dtype, old.shape), where
@@ -192,8 +219,8 @@ def _session(model):
     return onnxruntime.InferenceSession(model.SerializeToString(), options, providers=["CPUExecutionProvider"])
 
 
-def _runs(model, sizes, with_specials):
-    """The feeds and outputs for each choice of sizes at which the model runs. There has to be one."""
+def _runs(model, sizes, with_specials, runs_if):
+    """The feeds and outputs of each trial that the model runs: one at least, and all that `runs_if` does not excuse."""
     session, rng, failures = _session(model), np.random.default_rng(1), []
     inputs = {value.name: value.type.tensor_type for value in model.graph.input}
     names = sorted({dim.dim_param for tensor in inputs.values() for dim in tensor.shape.dim} - {""})
@@ -204,10 +231,15 @@ def _runs(model, sizes, with_specials):
         try:
             outputs = session.run(None, feeds)
         except Exception as failure:  # The errors of onnxruntime have no base of their own.
+            assert not _must_run(runs_if, bound), f"the original does not run at {bound}: {failure}"
             failures.append(failure)
         else:
             yield feeds, outputs
     assert len(failures) < len(trials), f"the original never runs: {failures[-1]}"
+
+
+def _must_run(runs_if, sizes):
+    return runs_if is None or runs_if(*(sizes[name] for name in inspect.signature(runs_if).parameters))
 
 
 def _array(tensor, sizes, is_second, with_specials, rng):

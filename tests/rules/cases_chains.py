@@ -24,24 +24,66 @@ fires(
     "Slice<axes=[0,1],ends=[3,5],starts=[1,2]>(x)",
     opset=9,
 )
-declines("merge-slices", "from the end of a dynamic axis", X, "a = Slice(x, [1], [4]) y = Slice(a, [0], [-1])")
-declines("merge-slices", "backwards", X, "a = Slice(x, [1], [6], [1]) y = Slice(a, [3], [0], [1], [-1])")
-declines("merge-slices", "computed bounds", f"{X}, int64[1] e", "a = Slice(x, [0], e) y = Slice(a, [1], [3], [1])")
-declines("merge-slices", "the first is an output", X, "y = Slice(x, [1], [4]) y2 = Slice(y, [1], [2])")
+declines(
+    "merge-slices",
+    "from the end of a dynamic axis",
+    X,
+    "a = Slice(x, [1], [4]) y = Slice(a, [0], [-1])",
+    because="both cut one dynamic axis, and one counts from its end",
+)
+declines(
+    "merge-slices",
+    "backwards",
+    X,
+    "a = Slice(x, [1], [6], [1]) y = Slice(a, [3], [0], [1], [-1])",
+    because="both cut one axis, and one runs backwards",
+)
+declines(
+    "merge-slices",
+    "computed bounds",
+    f"{X}, int64[1] e",
+    "a = Slice(x, [0], e) y = Slice(a, [1], [3], [1])",
+    because="its bounds are computed",
+)
+declines(
+    "merge-slices",
+    "the first is an output",
+    X,
+    "y = Slice(x, [1], [4]) y2 = Slice(y, [1], [2])",
+    because="read elsewhere",
+)
 
 PAIR = f"{X}, float[N,8] z"
 fires(
     "merge-concats", "one axis", PAIR, "a = Concat<axis=1>(x, z) y = Concat<axis=-1>(z, a)", "Concat<axis=-1>(z, x, z)"
 )
-declines("merge-concats", "two axes", PAIR, "a = Concat<axis=0>(x, z) b = Neg(a) y = Concat<axis=1>(a, b)")
-declines("merge-concats", "the first is an output", PAIR, "y = Concat<axis=1>(x, z) y2 = Concat<axis=1>(y, x)")
+declines(
+    "merge-concats",
+    "two axes",
+    PAIR,
+    "a = Concat<axis=0>(x, z) b = Neg(a) y = Concat<axis=1>(a, b)",
+    "Concat Neg Concat",
+)
+declines(
+    "merge-concats",
+    "the first is an output",
+    PAIR,
+    "y = Concat<axis=1>(x, z) y2 = Concat<axis=1>(y, x)",
+    "Concat Concat",
+)
 
 SPLIT = "a, b = Split<axis=1>(x)"
 fires("concat-of-split", "alone", X, f"{SPLIT} c = Concat<axis=-1>(a, b) y = Neg(c)", "Neg(x)")
 fires("concat-of-split", "among others", PAIR, f"{SPLIT} y = Concat<axis=1>(z, a, b, z)", "Concat<axis=1>(z, x, z)")
-declines("concat-of-split", "swapped", X, f"{SPLIT} y = Concat<axis=1>(b, a)")
-declines("concat-of-split", "another axis", X, f"{SPLIT} y = Concat<axis=0>(a, b)")
-declines("concat-of-split", "a part is missing", X, "a, b, c = Split<axis=1>(x, [2,2,4]) y = Concat<axis=1>(a, b)")
+declines("concat-of-split", "swapped", X, f"{SPLIT} y = Concat<axis=1>(b, a)", "Split Concat")
+declines("concat-of-split", "another axis", X, f"{SPLIT} y = Concat<axis=0>(a, b)", "Split Concat")
+declines(
+    "concat-of-split",
+    "a part is missing",
+    X,
+    "a, b, c = Split<axis=1>(x, [2,2,4]) y = Concat<axis=1>(a, b)",
+    "Split Concat",
+)
 
 SUM = "a = ReduceSum<keepdims=0>(x, [-1])"
 fires("reduce-then-unsqueeze", "inputs", X, f"{SUM} y = Unsqueeze(a, [1])", "ReduceSum<keepdims=1>(x, [-1])")
@@ -53,11 +95,32 @@ fires(
     "ReduceMean<keepdims=1>(x)",
     opset=11,
 )
-fires("reduce-then-unsqueeze", "ArgMax", X, "a = ArgMax<keepdims=0>(x) y = Unsqueeze(a, [0])", "ArgMax<keepdims=1>(x)")
-declines("reduce-then-unsqueeze", "another axis", X, f"{SUM} y = Unsqueeze(a, [0])")
-declines("reduce-then-unsqueeze", "more axes", X, f"{SUM} y = Unsqueeze(a, [1,2])")
-declines("reduce-then-unsqueeze", "read elsewhere", X, f"{SUM} y = Unsqueeze(a, [1]) y2 = Neg(a)")
+fires(
+    "reduce-then-unsqueeze",
+    "ArgMax",
+    X,
+    "a = ArgMax<keepdims=0>(x) y = Unsqueeze(a, [0])",
+    "ArgMax<keepdims=1>(x)",
+    runs_if=lambda N: N > 0,
+)
+declines(
+    "reduce-then-unsqueeze",
+    "another axis",
+    X,
+    f"{SUM} y = Unsqueeze(a, [0])",
+    because="it adds other axes than were reduced",
+)
+declines(
+    "reduce-then-unsqueeze",
+    "more axes",
+    X,
+    f"{SUM} y = Unsqueeze(a, [1,2])",
+    because="it adds other axes than were reduced",
+)
+declines(
+    "reduce-then-unsqueeze", "read elsewhere", X, f"{SUM} y = Unsqueeze(a, [1]) y2 = Neg(a)", because="read elsewhere"
+)
 
 fires("log-softmax", "the axis is kept", X, "a = Softmax<axis=0>(x) y = Log(a)", "LogSoftmax<axis=0>(x)")
 fires("log-softmax", "over trailing axes", "float[N,2,3] x", "a = Softmax(x) y = Log(a)", "LogSoftmax(x)", opset=11)
-declines("log-softmax", "the Softmax is an output", X, "y = Softmax(x) y2 = Log(y)")
+declines("log-softmax", "the Softmax is an output", X, "y = Softmax(x) y2 = Log(y)", because="read elsewhere")

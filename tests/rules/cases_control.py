@@ -30,18 +30,27 @@ fires(
     branches("bool{1}", "k = Neg(x) a = Relu(k)") + branches("bool{1}", "k = Abs(x) a = Ceil(k)", output="y2"),
     "Relu(Neg(x)); Ceil(Abs(x))",
 )
-declines("constant-if", "an input", FLAGGED, branches("c", "a = Neg(x)"))
-declines("constant-if", "a dim may be 0", X, f"s = Shape<end=1>(x) c = Greater(s, [0]) {branches('c', 'a = Neg(x)')}")
+declines(
+    "constant-if", "an input", FLAGGED, branches("c", "a = Neg(x)"), because="its condition is known only at run time"
+)
+declines(
+    "constant-if",
+    "a dim may be 0",
+    X,
+    f"s = Shape<end=1>(x) c = Greater(s, [0]) {branches('c', 'a = Neg(x)')}",
+    because="its condition is known only at run time",
+)
 
 fires("empty-loop", "no trips", X, loop('0, "", x'), "Neg(x)")
 fires("empty-loop", "a false condition", X, loop("3, bool{0}, x"), "Neg(x)")
-declines("empty-loop", "one trip", X, loop("1, bool{1}, x"))
-declines("empty-loop", "a condition at run time", FLAGGED, loop("3, c, x"))
+declines("empty-loop", "one trip", X, loop("1, bool{1}, x"), because="it may make a trip")
+declines("empty-loop", "a condition at run time", FLAGGED, loop("3, c, x"), because="it may make a trip")
 declines(
     "empty-loop",
     "it stacks",
     "float[2] x",
     'y = Loop(0, "") <body = g (int64 i, bool go) => (bool more, float[2] w) { more = Identity(go) w = Neg(x) }>',
+    because="the shape of what it stacks in no trips is up to the runtime",
 )
 
 fires(
@@ -64,11 +73,22 @@ declines(
     "a carried value varies",
     X,
     "s = Shape(x) o = Expand(1.0, s)" + loop('3, "", o', "k = Mul(x, v) w = Add(k, x)"),
+    "Shape Expand Loop Neg",
 )
 declines(
-    "merge-clamps", "a branch reads the first", FLAGGED, f"r = Relu(x) y2 = Min(r, 6.0) {branches('c', 'a = Neg(r)')}"
+    "merge-clamps",
+    "a branch reads the first",
+    FLAGGED,
+    f"r = Relu(x) y2 = Min(r, 6.0) {branches('c', 'a = Neg(r)')}",
+    because="read elsewhere",
 )
-declines("log-softmax", "it would repeat in a loop", X, "s = Softmax(x)" + loop('2, "", x', "k = Log(s) w = Add(k, v)"))
+declines(
+    "log-softmax",
+    "it would repeat in a loop",
+    X,
+    "s = Softmax(x)" + loop('2, "", x', "k = Log(s) w = Add(k, v)"),
+    because="read elsewhere",
+)
 fires(
     "repeated-function",
     "in a Scan",
@@ -83,7 +103,7 @@ fires(
     f"y2 = Neg(x) {branches('c', 'k = Neg(x) a = Relu(k)')}",
     "If<else_branch={Abs},then_branch={Relu}>(c); Neg(x)",
 )
-declines("merge-nodes", "two branches", FLAGGED, branches("c", "k = Neg(x) a = Relu(k)", "k = Neg(x) b = Abs(k)"))
+declines("merge-nodes", "two branches", FLAGGED, branches("c", "k = Neg(x) a = Relu(k)", "k = Neg(x) b = Abs(k)"), "If")
 fires(
     "fold-constants",
     "in a branch",

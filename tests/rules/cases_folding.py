@@ -26,20 +26,55 @@ for call, expected in [
 ]:
     fires(FOLD, call, "", f"y = {call}", expected)
 fires(FOLD, "a fixed dim", X, "s = Shape(x) y = Gather(s, 1)", "4")
-declines(FOLD, "a dynamic dim", X, "s = Shape(x) y = Gather(s, 0)")
-declines(FOLD, "kept", X, "e = Exp(2.0) y = Add(x, e)", "Exp Add", keep="Exp")
+declines(FOLD, "a dynamic dim", X, "s = Shape(x) y = Gather(s, 0)", because="it depends on dim `N` of input `x`")
+declines(FOLD, "kept", X, "e = Exp(2.0) y = Add(x, e)", "Exp Add", keep="Exp", because="keep names it")
 for call in ("RandomUniform<shape=[4], seed=1.0>()", "RandomNormalLike<seed=1.0>(float[4])"):
-    declines(FOLD, call, X, f"r = {call} y = Add(x, r)")
-declines(FOLD, "Dropout in training", X, "r = Dropout<seed=1>(float[4], 0.5, bool{1}) y = Add(x, r)", "Dropout Add")
+    declines(FOLD, call, X, f"r = {call} y = Add(x, r)", because="it is random")
+declines(
+    FOLD,
+    "Dropout in training",
+    X,
+    "r = Dropout<seed=1>(float[4], 0.5, bool{1}) y = Add(x, r)",
+    "Dropout Add",
+    because="it is random",
+)
 
-declines(FOLD, "DequantizeLinear", X, "w = DequantizeLinear(int8[4], 0.5) y = Add(x, w)", "DequantizeLinear Add")
-declines(FOLD, "a Cast that dequantizes", X, "w = Cast<to=1>(int8[4,64]) y = MatMul(x, w)", "Cast MatMul")
+declines(
+    FOLD,
+    "DequantizeLinear",
+    X,
+    "w = DequantizeLinear(int8[4], 0.5) y = Add(x, w)",
+    "DequantizeLinear Add",
+    because="quantized weights stay quantized",
+)
+declines(
+    FOLD,
+    "a Cast that dequantizes",
+    X,
+    "w = Cast<to=1>(int8[4,64]) y = MatMul(x, w)",
+    "Cast MatMul",
+    because="quantized weights stay quantized",
+)
 
 WIDE = "float[N,1,64] x"
 TIED = "w = Identity(float[64,64]) a = MatMul(x, w)"
 fires(FOLD, "a weight that dies", WIDE, "t = Transpose(float[64,64]) y = MatMul(x, t)", "MatMul(x, float[64,64])")
-declines(FOLD, "a tied Transpose", WIDE, f"{TIED} t = Transpose(w) y = MatMul(a, t)", "MatMul Transpose MatMul")
-declines(FOLD, "a tied Reshape", WIDE, f"{TIED} t = Reshape(w, [1,64,64]) y = MatMul(a, t)", "MatMul Reshape MatMul")
+declines(
+    FOLD,
+    "a tied Transpose",
+    WIDE,
+    f"{TIED} t = Transpose(w) y = MatMul(a, t)",
+    "MatMul Transpose MatMul",
+    because="its weight is tied to another node, and stays tied",
+)
+declines(
+    FOLD,
+    "a tied Reshape",
+    WIDE,
+    f"{TIED} t = Reshape(w, [1,64,64]) y = MatMul(a, t)",
+    "MatMul Reshape MatMul",
+    because="its weight is tied to another node, and stays tied",
+)
 fires(
     FOLD,
     "Slices that together free a weight",
@@ -57,10 +92,10 @@ def ranges(*lengths):
 
 INDEX = "int64[N] x"
 fires(FOLD, "within the floor", INDEX, ranges(1000), "Gather")
-declines(FOLD, "all or none", INDEX, ranges(1000, 1000), "Range Gather Range Gather")
+declines(FOLD, "all or none", INDEX, ranges(1000, 1000), "Range Gather Range Gather", because="folding would add 16 KB")
 fires(FOLD, "within 2%", INDEX, ranges(1000, 1000) + " y = Gather(float[100000], x)", "Gather Gather Gather")
 fires(FOLD, "max_growth in bytes", INDEX, ranges(1000, 1000), "Gather Gather", max_growth=20_000)
-declines(FOLD, "max_growth of 0", INDEX, ranges(1000), "Range Gather", max_growth=0)
+declines(FOLD, "max_growth of 0", INDEX, ranges(1000), "Range Gather", max_growth=0, because="folding would add 8 KB")
 fires(FOLD, "max_growth beyond 1 MiB", INDEX, ranges(140_000), "Gather", max_growth="2MB")
 fires(FOLD, "above 1 MiB counts against no other", INDEX, ranges(140_000, 1000), "Range Gather Gather")
 fires(FOLD, "a large intermediate is free", "", "r = Range(0, 200000, 1) y = ReduceMax<keepdims=0>(r)", "199999")

@@ -20,15 +20,23 @@ for title, nodes, opset, pads in [
 fires(
     "pad-into-conv", "an image that may be empty", "float[1,2,H,W] x", f"{PADDED} y = Conv(p, float[4,2,1,1])", "Conv"
 )
-for title, pad in [
-    ("another fill", "Pad(x, [0,0,1,1,0,0,1,1], 1.0)"),
-    ("reflection", 'Pad<mode="reflect">(x, [0,0,1,1,0,0,1,1])'),
-    ("batches", "Pad(x, [1,0,1,1,0,0,1,1])"),
-    ("a crop", "Pad(x, [0,0,-1,1,0,0,1,1])"),
+for title, pad, because in [
+    ("another fill", "Pad(x, [0,0,1,1,0,0,1,1], 1.0)", "does not fill with zeros"),
+    ("reflection", 'Pad<mode="reflect">(x, [0,0,1,1,0,0,1,1])', "does not fill with zeros"),
+    ("batches", "Pad(x, [1,0,1,1,0,0,1,1])", "adds batches"),
+    ("a crop", "Pad(x, [0,0,-1,1,0,0,1,1])", "the Pad crops"),
 ]:
-    declines("pad-into-conv", title, IMAGE, f"p = {pad} y = Conv(p, {WEIGHT})")
-declines("pad-into-conv", "SAME", IMAGE, f'{PADDED} y = Conv<auto_pad="SAME_UPPER">(p, {WEIGHT})')
-declines("pad-into-conv", "read elsewhere", IMAGE, f"{PADDED} y = Conv(p, {WEIGHT}) y2 = Neg(p)")
+    declines("pad-into-conv", title, IMAGE, f"p = {pad} y = Conv(p, {WEIGHT})", because=because)
+declines(
+    "pad-into-conv",
+    "SAME",
+    IMAGE,
+    f'{PADDED} y = Conv<auto_pad="SAME_UPPER">(p, {WEIGHT})',
+    because="it chooses its own padding",
+)
+declines(
+    "pad-into-conv", "read elsewhere", IMAGE, f"{PADDED} y = Conv(p, {WEIGHT}) y2 = Neg(p)", because="read elsewhere"
+)
 
 
 def pooled(attributes):
@@ -44,13 +52,42 @@ fires(
 )
 OWN = "kernel_shape=[3,3], pads=[1,1,0,0]"
 fires("pad-into-average-pool", "its own pads count", IMAGE, pooled(f"{OWN}, count_include_pad=1"), "AveragePool")
-declines("pad-into-average-pool", "its own pads do not count", IMAGE, pooled(OWN))
-declines("pad-into-average-pool", "ceil_mode", IMAGE, pooled("kernel_shape=[2,2], strides=[2,2], ceil_mode=1"))
-declines("pad-into-average-pool", "as wide as the kernel", IMAGE, pooled("kernel_shape=[1,2]"))
-declines("pad-into-average-pool", "MaxPool", IMAGE, f"{PADDED} y = MaxPool<kernel_shape=[2,2]>(p)", "Pad MaxPool")
-declines("pad-into-average-pool", "an image that may be empty", "float[1,2,H,4] x", pooled("kernel_shape=[2,2]"))
 declines(
-    "pad-into-average-pool", "a global pool sums in another order", IMAGE, pooled("kernel_shape=[6,5]"), exact=True
+    "pad-into-average-pool",
+    "its own pads do not count",
+    IMAGE,
+    pooled(OWN),
+    because="its own padding does not count toward the average",
+)
+declines(
+    "pad-into-average-pool",
+    "ceil_mode",
+    IMAGE,
+    pooled("kernel_shape=[2,2], strides=[2,2], ceil_mode=1"),
+    because="it rounds its size up",
+)
+declines(
+    "pad-into-average-pool",
+    "as wide as the kernel",
+    IMAGE,
+    pooled("kernel_shape=[1,2]"),
+    because="the padding is as wide as the kernel",
+)
+declines("pad-into-average-pool", "MaxPool", IMAGE, f"{PADDED} y = MaxPool<kernel_shape=[2,2]>(p)", "Pad MaxPool")
+declines(
+    "pad-into-average-pool",
+    "an image that may be empty",
+    "float[1,2,H,4] x",
+    pooled("kernel_shape=[2,2]"),
+    because="runtimes do not pool an empty image",
+)
+declines(
+    "pad-into-average-pool",
+    "a global pool sums in another order",
+    IMAGE,
+    pooled("kernel_shape=[6,5]"),
+    exact=True,
+    because="exact=True",
 )
 
 STATISTICS = "float[4], float[4], float[4], float[4]"
@@ -70,31 +107,71 @@ for title, (inputs, layer) in LAYERS.items():
     fires("fuse-mul", title, inputs, f"{layer} y = Mul(a, {channels})", op)
 
 NORM = f"y = BatchNormalization(a, {STATISTICS})"
-declines("fuse-batch-norm", "training", IMAGE, f"{CONV} y, m, v = BatchNormalization<training_mode=1>(a, {STATISTICS})")
-declines("fuse-batch-norm", "read elsewhere", IMAGE, f"{CONV} {NORM} y2 = Neg(a)")
-declines("fuse-batch-norm", "after Relu", IMAGE, f"{CONV} r = Relu(a) y = BatchNormalization(r, {STATISTICS})")
-declines("fuse-batch-norm", "a weight at run time", f"{IMAGE}, {WEIGHT} w", f"a = Conv(x, w) {NORM}")
-declines("fuse-batch-norm", "a bias for each row", "float[2,4] x", f"a = Gemm(x, float[4,4], float[2,4]) {NORM}")
+declines(
+    "fuse-batch-norm",
+    "training",
+    IMAGE,
+    f"{CONV} y, m, v = BatchNormalization<training_mode=1>(a, {STATISTICS})",
+    because="it is in training mode",
+)
+declines("fuse-batch-norm", "read elsewhere", IMAGE, f"{CONV} {NORM} y2 = Neg(a)", because="read elsewhere")
+declines(
+    "fuse-batch-norm",
+    "after Relu",
+    IMAGE,
+    f"{CONV} r = Relu(a) y = BatchNormalization(r, {STATISTICS})",
+    because="it does not follow a Conv, ConvTranspose or Gemm",
+)
+declines(
+    "fuse-batch-norm",
+    "a weight at run time",
+    f"{IMAGE}, {WEIGHT} w",
+    f"a = Conv(x, w) {NORM}",
+    because="an operand is not a constant",
+)
+declines(
+    "fuse-batch-norm",
+    "a bias for each row",
+    "float[2,4] x",
+    f"a = Gemm(x, float[4,4], float[2,4]) {NORM}",
+    because="one value for each channel",
+)
 
-for rule, op in [("fuse-add", "Add"), ("fuse-mul", "Mul")]:
+for rule, op, infinite in [("fuse-add", "Add", "would overflow"), ("fuse-mul", "Mul", "not finite")]:
     fires(rule, "a scalar", IMAGE, f"{CONV} y = {op}(a, 2.0)", "Conv")
-    declines(rule, "along the width", IMAGE, f"a = Conv(x, float[4,2,1,1]) y = {op}(a, float[4])")
-    declines(rule, "it adds an axis", IMAGE, f"{CONV} y = {op}(a, float[1,1,4,1,1])")
-    declines(rule, "not finite", IMAGE, f"{CONV} i = Div(1.0, 0.0) y = {op}(a, i)")
-declines("fuse-add", "a wide bias for a scalar", "float[N,1] x", "a = Gemm(x, float[1,8192]) y = Add(a, 2.0)")
-declines("fuse-add", "a wide bias for two scalars", "float[N,1] x", "a = Gemm(x, float[1,8192], 1.0) y = Add(a, 2.0)")
+    declines(
+        rule,
+        "along the width",
+        IMAGE,
+        f"a = Conv(x, float[4,2,1,1]) y = {op}(a, float[4])",
+        because="one value for each channel",
+    )
+    declines(
+        rule, "it adds an axis", IMAGE, f"{CONV} y = {op}(a, float[1,1,4,1,1])", because="one value for each channel"
+    )
+    declines(rule, "not finite", IMAGE, f"{CONV} i = Div(1.0, 0.0) y = {op}(a, i)", because=infinite)
+declines("fuse-add", "a wide bias for a scalar", "float[N,1] x", "a = Gemm(x, float[1,8192]) y = Add(a, 2.0)", "Gemm")
+declines(
+    "fuse-add",
+    "a wide bias for two scalars",
+    "float[N,1] x",
+    "a = Gemm(x, float[1,8192], 1.0) y = Add(a, 2.0)",
+    because="a bias of its own would grow the file",
+)
 declines(
     "fuse-add",
     "a shared bias",
     "float[N,1] x, float[N,1] z",
     """w = Identity(float[1,8192]) b = Identity(float[8192])
     a = Gemm(x, w, b) y = Add(a, 2.0) c = Gemm(z, w, b) y2 = Add(c, 3.0)""",
+    because="a bias of its own would grow the file",
 )
 declines(
     "fuse-mul",
     "a shared weight",
     "float[N,32] x",
     "w = Identity(float[32,32]) a = Gemm(x, w) b = Mul(a, 2.0) y = Gemm(b, w)",
+    because="the weight is shared",
 )
 UNROLLED = " ".join(f"a{i} = Gemm(x{i}, w) b{i} = Mul(a{i}, 0.0{i + 11}) x{i + 1} = Tanh(b{i})" for i in range(40))
 declines(
@@ -102,12 +179,14 @@ declines(
     "a small weight that many share",
     "float[N,15] x0",
     f"w = Identity(float[15,15]) {UNROLLED} y = Neg(x40)",
+    because="the weight is shared",
 )
 declines(
     "fuse-mul",
     "float16 would overflow",
     "float16[N,1] x",
     "w = Cast<to=10>(float[1,1]{300}) c = Cast<to=10>(300.0) a = Gemm(x, w) y = Mul(a, c)",
+    because="the weight would overflow",
 )
 
 PRODUCT = "p = MatMul(x, float[4,3])"
@@ -120,7 +199,22 @@ fires(
     "Gemm(x, w, b)",
 )
 fires("matmul-add", "an unused beta", f"{ROWS}, float[3] b", "p = Gemm<beta=3.0>(x, float[4,3]) y = Add(p, b)", "Gemm")
-declines("matmul-add", "rank 3", "float[N,2,4] x", f"{PRODUCT} y = Add(p, float[3])")
-declines("matmul-add", "the addend may enlarge it", ROWS, f"{PRODUCT} y = Add(p, float[2,3])")
-declines("matmul-add", "integers", "int32[N,2] x, int32[2,2] w", "p = MatMul(x, w) y = Add(p, x)")
-declines("matmul-add", "read elsewhere", ROWS, f"{PRODUCT} y = Add(p, float[3]) y2 = Neg(p)")
+declines(
+    "matmul-add", "rank 3", "float[N,2,4] x", f"{PRODUCT} y = Add(p, float[3])", because="Gemm takes only matrices"
+)
+declines(
+    "matmul-add",
+    "the addend may enlarge it",
+    ROWS,
+    f"{PRODUCT} y = Add(p, float[2,3])",
+    because="the addend may enlarge the product",
+    runs_if=lambda N: N in (1, 2),
+)
+declines(
+    "matmul-add",
+    "integers",
+    "int32[N,2] x, int32[2,2] w",
+    "p = MatMul(x, w) y = Add(p, x)",
+    because="runtimes have Gemm only for floats",
+)
+declines("matmul-add", "read elsewhere", ROWS, f"{PRODUCT} y = Add(p, float[3]) y2 = Neg(p)", because="read elsewhere")

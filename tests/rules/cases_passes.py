@@ -16,7 +16,7 @@ fires(
     f"{POOL.replace('y2', 'indices')} unread = Neg(indices)",
     "MaxPool",
 )
-declines("dead-indices", "an output", "float[N,2,4] x", POOL)
+declines("dead-indices", "an output", "float[N,2,4] x", POOL, "MaxPool")
 fires("dead-code", "an optional output", X, "y, m, d = LayerNormalization(x, float[2])", "LayerNormalization")
 fires(
     "dead-code",
@@ -55,15 +55,21 @@ fires(
     else_branch = e () => (int64[N,2,3] j, float[N,2,3] b) { n = Neg(x) b, j = MaxPool<kernel_shape=[2]>(n) }>""",
     "If<else_branch={Neg MaxPool},then_branch={MaxPool}>(c)",
 )
-declines("dead-code", "the outputs of an If", f"{X}, bool c", f"y, y2 = {BRANCHES}")
+declines("dead-code", "the outputs of an If", f"{X}, bool c", f"y, y2 = {BRANCHES}", "If")
 fires("dead-code", "what a Loop stacks", X, f"k, u, y = {TRIPS}", "Loop<body={Identity Neg Abs}>(3, _, x).1")
-declines("dead-code", "what a Loop carries", X, f"k, y, y2 = {TRIPS}")
-declines("dead-code", "an unused input", f"{X}, float z", "y = Neg(x)")
+declines("dead-code", "what a Loop carries", X, f"k, y, y2 = {TRIPS}", "Loop")
+declines("dead-code", "an unused input", f"{X}, float z", "y = Neg(x)", "Neg")
 
 fires("merge-constants", "equal", X, "a = Add(x, [2.0,3.0]) y = Mul(a, [2.0,3.0])", "Add Mul")
-declines("merge-constants", "other dims", X, "a = Add(x, [2.0]) y = Mul(a, 2.0)")
+declines("merge-constants", "other dims", X, "a = Add(x, [2.0]) y = Mul(a, 2.0)", "Add Mul")
 declines("merge-constants", "the sign of zero", X, "y = Mul(x, 0.0) y2 = Mul(x, -0.0)", "Mul(x, 0.0); Mul(x, -0.0)")
-declines("merge-constants", "the same bytes in another type", X, "a = Mul(x, 0.0) y = Gather<axis=1>(a, int32{0})")
+declines(
+    "merge-constants",
+    "the same bytes in another type",
+    X,
+    "a = Mul(x, 0.0) y = Gather<axis=1>(a, int32{0})",
+    "Mul Gather",
+)
 
 fires("merge-nodes", "a chain", X, "a = Neg(x) b = Neg(x) c = Abs(a) d = Abs(b) y = Add(c, d)", "Neg Abs Add")
 fires(
@@ -73,18 +79,43 @@ fires(
     "a = Selu<alpha=1.0, gamma=2.0>(x) b = Selu<gamma=2.0, alpha=1.0>(x) y = Add(a, b)",
     "Selu Add",
 )
-declines("merge-nodes", "other attributes", X, "a = Elu<alpha=1.0>(x) b = Elu<alpha=2.0>(x) y = Add(a, b)")
-declines("merge-nodes", "the sign of an attribute", X, "y = LeakyRelu<alpha=0.0>(x) y2 = LeakyRelu<alpha=-0.0>(x)")
-declines("merge-nodes", "an omitted input", X, 'a = Clip(x, 1.0) b = Clip(x, "", 1.0) y = Add(a, b)')
-declines("merge-nodes", "more parts", "float[6] x", "a, b = Split(x) c, d, e = Split(x) y = Concat<axis=0>(a, c)")
 declines(
-    "merge-nodes", "random", X, "a = RandomNormalLike<seed=1.0>(x) b = RandomNormalLike<seed=1.0>(x) y = Add(a, b)"
+    "merge-nodes", "other attributes", X, "a = Elu<alpha=1.0>(x) b = Elu<alpha=2.0>(x) y = Add(a, b)", "Elu Elu Add"
+)
+declines(
+    "merge-nodes",
+    "the sign of an attribute",
+    X,
+    "y = LeakyRelu<alpha=0.0>(x) y2 = LeakyRelu<alpha=-0.0>(x)",
+    "LeakyRelu LeakyRelu",
+)
+declines("merge-nodes", "an omitted input", X, 'a = Clip(x, 1.0) b = Clip(x, "", 1.0) y = Add(a, b)', "Clip Clip Add")
+declines(
+    "merge-nodes",
+    "more parts",
+    "float[6] x",
+    "a, b = Split(x) c, d, e = Split(x) y = Concat<axis=0>(a, c)",
+    "Split Split Concat",
+)
+declines(
+    "merge-nodes",
+    "random",
+    X,
+    "a = RandomNormalLike<seed=1.0>(x) b = RandomNormalLike<seed=1.0>(x) y = Add(a, b)",
+    because="it is random",
 )
 
 SIZES = "s = Shape(x) t = Shape(z) a = Gather(s, 0) b = Gather(t, 1) y = Range(0, a, 1) y2 = Range(1, b, 1)"
 fires("share-sizes", "one name", f"{X}, float[3,N] z", SIZES, "Shape Gather Range Range")
-declines("share-sizes", "two names", f"{X}, float[3,M] z", SIZES)
-declines("share-sizes", "distinct_dims", f"{X}, float[3,N] z", SIZES, distinct_dims=True)
+declines("share-sizes", "two names", f"{X}, float[3,M] z", SIZES, because="it depends on dim `N` of input `x`")
+declines(
+    "share-sizes",
+    "distinct_dims",
+    f"{X}, float[3,N] z",
+    SIZES,
+    distinct_dims=True,
+    because="it depends on dim `N` of input `x`",
+)
 fires(
     "share-sizes",
     "a shorter route",
@@ -142,6 +173,16 @@ declines(
     "y = local.Old(x)",
     "Old",
     functions=function("Old (v) => (w) { w = Neg(v) }", opset=16),
+    because="fastsim does not know this operator",
 )
-declines("inline-functions", "skipped", X, "y = local.Leaky(x)", "Leaky", functions=LEAKY, skip="inline-functions")
+declines(
+    "inline-functions",
+    "skipped",
+    X,
+    "y = local.Leaky(x)",
+    "Leaky",
+    functions=LEAKY,
+    skip="inline-functions",
+    because="fastsim does not know this operator",
+)
 fires("dead-code", "a function", X, "y = Neg(x)", "Neg(x)", functions=LEAKY)

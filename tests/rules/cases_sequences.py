@@ -14,9 +14,27 @@ fires("known-sequence", "appending", PAIR, f"{BOTH} t = SequenceInsert(s, x) {JO
 fires("known-sequence", "inserting", PAIR, f"{BOTH} t = SequenceInsert(s, x, -1) {JOINED}", "Concat<axis=-1>(x, x, z)")
 fires("known-sequence", "erasing", PAIR, f"{BOTH} t = SequenceErase(s, 0) a = SequenceAt(t, 0) y = Neg(a)", "Neg(z)")
 fires("known-sequence", "erasing all", PAIR, "s = SequenceConstruct(x) t = SequenceErase(s) y = SequenceLength(t)", "0")
-declines("known-sequence", "an index at run time", f"{PAIR}, bool c", f"{BOTH} i = Cast<to=7>(c) y = SequenceAt(s, i)")
-declines("known-sequence", "stacking", PAIR, f"{BOTH} y = ConcatFromSequence<axis=0, new_axis=1>(s)")
-declines("known-sequence", "a dynamic length", PAIR, "s = SplitToSequence(x) y = SequenceLength(s)")
+declines(
+    "known-sequence",
+    "an index at run time",
+    f"{PAIR}, bool c",
+    f"{BOTH} i = Cast<to=7>(c) y = SequenceAt(s, i)",
+    because="an operand is not filled with one number",
+)
+declines(
+    "known-sequence",
+    "stacking",
+    PAIR,
+    f"{BOTH} y = ConcatFromSequence<axis=0, new_axis=1>(s)",
+    because="stacking would take a node for each element",
+)
+declines(
+    "known-sequence",
+    "a dynamic length",
+    PAIR,
+    "s = SplitToSequence(x) y = SequenceLength(s)",
+    because="the sequence's elements are known only at run time",
+)
 
 for title, split, index, expected in [
     ("single elements", "<axis=1>(x)", 1, "Gather<axis=1>(x, [1])"),
@@ -25,12 +43,21 @@ for title, split, index, expected in [
     ("a list of lengths", "<axis=1>(x, [1,3])", -1, "Slice(x, [1], [4], [1])"),
 ]:
     fires("element-of-split", title, PAIR, f"s = SplitToSequence{split} y = SequenceAt(s, {index})", expected)
-declines("element-of-split", "from the end", PAIR, "s = SplitToSequence(x, 2) y = SequenceAt(s, -1)")
+declines(
+    "element-of-split",
+    "from the end",
+    PAIR,
+    "s = SplitToSequence(x, 2) y = SequenceAt(s, -1)",
+    because="it counts from the end",
+    runs_if=lambda N: N > 0,
+)
 declines(
     "element-of-split",
     "lengths without dims",
     PAIR,
     "s = SplitToSequence<keepdims=0>(x, 1) a = SequenceAt(s, 0) y = Size(a)",
+    "SplitToSequence SequenceAt Size",
+    runs_if=lambda N: N > 0,
 )
 
 fires("known-optional", "the element", PAIR, "o = Optional(x) a = OptionalGetElement(o) y = Neg(a)", "Neg(x)")
@@ -45,4 +72,5 @@ declines(
         then_branch = t () => (optional(float[1]) a) { a = Optional(x) },
         else_branch = e () => (optional(float[1]) b) { b = Optional<type = float[1]>() }>
     y = OptionalHasElement(o)""",
+    "If OptionalHasElement",
 )

@@ -8,13 +8,23 @@ X = "float[N,3,4] x"
 
 fires("noop-transpose", "the identity", X, "a = Transpose<perm=[0,1,2]>(x) y = Neg(a)", "Neg(x)")
 fires("noop-transpose", "unit axes swap", "float[1,N,1] x", "a = Transpose(x) y = Neg(a)", "Neg(x)")
-declines("noop-transpose", "a square", "float[N,N] x", "a = Transpose(x) y = Neg(a)")
-declines("noop-transpose", "a unit axis moves", "float[1,4] x", "a = Transpose(x) y = Neg(a)")
+declines(
+    "noop-transpose", "a square", "float[N,N] x", "a = Transpose(x) y = Neg(a)", because="no Transpose within reach"
+)
+declines(
+    "noop-transpose",
+    "a unit axis moves",
+    "float[1,4] x",
+    "a = Transpose(x) y = Neg(a)",
+    because="no Transpose within reach",
+)
 
 THERE = "t = Transpose<perm=[2,0,1]>(x)"
 fires("merge-transposes", "into one", X, f"{THERE} y = Transpose(t)", "Transpose<perm=[1,0,2]>(x)")
 fires("merge-transposes", "into none", X, f"{THERE} a = Transpose<perm=[1,2,0]>(t) y = Neg(a)", "Neg(x)")
-declines("merge-transposes", "a node between", X, f"{THERE} a = CumSum(t, 0) y = Transpose(a)")
+declines(
+    "merge-transposes", "a node between", X, f"{THERE} a = CumSum(t, 0) y = Transpose(a)", "Transpose CumSum Transpose"
+)
 
 MATRICES = "float[K,M] x, float[K,N] z"
 fires("transpose-into-gemm", "MatMul", MATRICES, "t = Transpose(x) y = MatMul(t, z)", "Gemm<transA=1>(x, z)")
@@ -25,9 +35,28 @@ fires(
     "t = Transpose(z) y = Gemm<transA=1, transB=1>(x, t)",
     "Gemm<transA=1,transB=0>(x, z)",
 )
-declines("transpose-into-gemm", "opset 10 needs a bias", MATRICES, "t = Transpose(x) y = MatMul(t, z)", opset=10)
-declines("transpose-into-gemm", "rank 3", f"{X}, float[2,4] z", "t = Transpose(z) y = MatMul(x, t)")
-declines("transpose-into-gemm", "integers", "int32[2,3] x", "t = Transpose(x) y = MatMul(t, x)")
+declines(
+    "transpose-into-gemm",
+    "opset 10 needs a bias",
+    MATRICES,
+    "t = Transpose(x) y = MatMul(t, z)",
+    "Transpose MatMul",
+    opset=10,
+)
+declines(
+    "transpose-into-gemm",
+    "rank 3",
+    f"{X}, float[2,4] z",
+    "t = Transpose(z) y = MatMul(x, t)",
+    because="Gemm takes only matrices",
+)
+declines(
+    "transpose-into-gemm",
+    "integers",
+    "int32[2,3] x",
+    "t = Transpose(x) y = MatMul(t, x)",
+    because="runtimes have Gemm only for floats",
+)
 
 
 def between(nodes, back="1,2,0"):
@@ -40,7 +69,14 @@ def cancels(call, expected, *, inputs=X, back="1,2,0", opset=17, rule="cancel-tr
 
 
 def stays(call, *, inputs=X, back="1,2,0", opset=17, rule="cancel-transposes"):
-    declines(rule, f"{call} at opset {opset}", inputs, between(f"a = {call}", back), opset=opset)
+    declines(
+        rule,
+        f"{call} at opset {opset}",
+        inputs,
+        between(f"a = {call}", back),
+        opset=opset,
+        because="no Transpose within reach",
+    )
 
 
 cancels("Relu(t)", "Relu(x)")
@@ -118,6 +154,8 @@ fires(
     "t = Transpose(x) u = Transpose(z) y = Add(t, u)",
     "Transpose<perm=[2,1,0]>(Add(x, z))",
 )
-declines(RULE, "no gain", X, f"{THERE} y = Relu(t)")
-declines(RULE, "both layouts are read", "float[N,N] x", "t = Transpose(x) y = Add(t, x)")
-declines(RULE, "the operator is kept", X, between("a = Relu(t)"), keep="Relu")
+declines(RULE, "no gain", X, f"{THERE} y = Relu(t)", because="no Transpose within reach")
+declines(
+    RULE, "both layouts are read", "float[N,N] x", "t = Transpose(x) y = Add(t, x)", because="no Transpose within reach"
+)
+declines(RULE, "the operator is kept", X, between("a = Relu(t)"), keep="Relu", because="keep names it")

@@ -20,3 +20,17 @@ def test_case(case):
 def test_every_rule_has_a_case_that_fires_and_a_near_miss():
     wanted = {(rule.name, fires) for rule in fastsim.rules() for fires in (True, False)}
     assert {(case.rule, case.fires) for case in CASES} == wanted
+
+
+@pytest.mark.parametrize(
+    ("nodes", "keywords", "complaint"),
+    [
+        ("a = Relu(x) y = Min(a, -1.0)", {}, "say `because`"),
+        ("a = Relu(x) y = Min(a, -1.0)", {"because": "read elsewhere"}, "the rule objects"),
+        ("a = Neg(x) y = Min(a, -1.0)", {"because": "do not overlap"}, "the rule objects"),
+        ("a = Relu(x) y = Min(a, [1.0,2.0])", {"expected": "Relu Min"}, "the original does not run"),
+    ],
+)
+def test_the_harness_refuses_a_near_miss_that_shows_nothing(nodes, keywords, complaint):
+    with pytest.raises(AssertionError, match=complaint):
+        harness.check(harness.Case("merge-clamps", False, "", "float[N] x", nodes, **keywords))
