@@ -231,7 +231,8 @@ def _runs(model, sizes, with_specials, runs_if):
         try:
             outputs = session.run(None, feeds)
         except Exception as failure:  # The errors of onnxruntime have no base of their own.
-            assert not _must_run(runs_if, bound), f"the original does not run at {bound}: {failure}"
+            if _must_run(runs_if, bound):
+                raise AssertionError(f"the original does not run at {bound}") from failure
             failures.append(failure)
         else:
             yield feeds, outputs

@@ -55,6 +55,16 @@ declines(
     "Cast MatMul",
     because="quantized weights stay quantized",
 )
+QUANTIZED = "q = QuantizeLinear(float[4,3], 0.5, int8{0}) w = DequantizeLinear(q, 0.5, int8{0}) y = MatMul(x, w)"
+declines(
+    FOLD,
+    "a weight's QuantizeLinear",
+    X,
+    QUANTIZED,
+    "QuantizeLinear DequantizeLinear MatMul",
+    because="fold_quantize=True",
+)
+fires(FOLD, "fold_quantize", X, QUANTIZED, "MatMul(x, DequantizeLinear(int8[4,3], 0.5, 0))", fold_quantize=True)
 
 WIDE = "float[N,1,64] x"
 TIED = "w = Identity(float[64,64]) a = MatMul(x, w)"

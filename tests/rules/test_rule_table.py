@@ -10,6 +10,8 @@ import harness
 
 MODULES = [importlib.import_module(path.stem) for path in sorted(Path(__file__).parent.glob("cases_*.py"))]
 CASES = [case for module in MODULES for case in module.family.cases]
+# What runs only when an option asks for it has its tests in tests/opset and tests/narrow.
+ON_REQUEST = {"convert-opset", "convert-floats", "convert-interface", "quantize-weights"}
 
 
 @pytest.mark.parametrize("case", CASES, ids=str)
@@ -18,8 +20,8 @@ def test_case(case):
 
 
 def test_every_rule_has_a_case_that_fires_and_a_near_miss():
-    wanted = {(rule.name, fires) for rule in fastsim.rules() for fires in (True, False)}
-    assert {(case.rule, case.fires) for case in CASES} == wanted
+    wanted = {(rule.name, fires) for rule in fastsim.rules() if rule.name not in ON_REQUEST for fires in (True, False)}
+    assert {(case.rule, case.fires) for case in CASES if case.rule not in ON_REQUEST} == wanted
 
 
 @pytest.mark.parametrize(
