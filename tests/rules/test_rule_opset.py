@@ -91,16 +91,16 @@ def test_an_impossible_conversion_names_the_operator():
         fastsim.simplify(declared(parse(X, nodes, opset=8)), opset=17)
 
 
-@pytest.mark.parametrize("opset", [12, onnx.defs.onnx_opset_version() + 100])
+@pytest.mark.parametrize("opset", [10, onnx.defs.onnx_opset_version() + 100])
 def test_an_opset_out_of_range_is_refused(opset):
-    with pytest.raises(fastsim.FastsimError, match="can only be raised"):
+    with pytest.raises(fastsim.FastsimError, match=r"only as far as 11|knows opsets up to"):
         fastsim.simplify(build(X, "y = Neg(x)", opset=13), opset=opset)
 
 
 def test_a_note_offers_the_opset_that_would_recognise_an_operator():
     model = build(X, HARD_SWISH, opset=13)
     _, report = simplify(model)
-    assert ["HardSwish (--opset 14)" in note for note in report.notes] == [True]
+    assert ["HardSwish (opset=14)" in note for note in report.notes] == [True]
     result, report = simplify(model, opset=14)
     assert (describe(result), report.notes) == ("HardSwish(x)", ())
 
@@ -110,17 +110,16 @@ def test_no_opset_is_offered_for_a_rule_that_is_off():
     assert report.notes == ()
 
 
-def test_a_pad_that_the_converter_would_mistype_is_refused():
-    model = onnx.parser.parse_model("""<ir_version: 4, opset_import: ["": 9]>
-        g (float16[2] x) => (float16[3] y) { y = Pad<pads=[0,1]>(x) }""")
-    with pytest.raises(fastsim.OptionError, match=r"Pad.* is in the way"):
-        fastsim.simplify(model, opset=17)
+@pytest.mark.parametrize("dtype", ["float16", "double"])
+def test_attributes_become_inputs_of_the_type_that_is_computed_in(dtype):
+    model = build(f"{dtype}[N,4] x", "a = Pad<pads=[0,1,0,1], value=1.5>(x) y = Neg(a)", opset=9)
+    simplify(model, opset=17)
 
 
 @pytest.mark.parametrize("op", ["Softmax", "LogSoftmax", "Hardmax"])
 def test_a_flattening_softmax_is_converted_only_where_empty_axes_survive(op):
     model = build("float[2,N,M] x", f"y = {op}<axis=1>(x)", opset=11)
-    with pytest.raises(fastsim.OptionError, match=rf"{op}.* is in the way.*--opset 14"):
+    with pytest.raises(fastsim.OptionError, match=rf"{op}.* is in the way.*opset=14"):
         fastsim.simplify(model, opset=13)
     simplify(model, opset=14)
     simplify(model, opset=13, nonempty_dims=True)
