@@ -116,6 +116,10 @@ def test_help_shows_every_keyword():
     assert all(f"{name}=" in text and f"\n        {name}: " in text for name in OPTIONS)
 
 
+def test_an_empty_option_conflicts_with_nothing():
+    assert fastsim.simplify(MODEL, exact=True, io_types={}, keep_layers=[], calibrate=False).report.after.nodes == 1
+
+
 def test_an_unknown_keyword_is_a_type_error():
     with pytest.raises(TypeError, match="unexpected keyword argument 'trace'"):
         fastsim.simplify(MODEL, trace=True)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import gc
 import os
 from collections.abc import Sequence
 
@@ -18,6 +19,10 @@ DONE, FAILED, USAGE, CHECK_FAILED, INTERRUPTED = 0, 1, 2, 3, 130
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    owns_process = argv is None
+    if owns_process:
+        # What is imported by now lives until the end, so no collection need look at it.
+        gc.freeze()
     terminal.prepare_streams()
     try:
         with system.stopping_as_interrupt():
@@ -29,7 +34,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         return CHECK_FAILED if isinstance(error, CheckError) else USAGE if isinstance(error, OptionError) else FAILED
     except KeyboardInterrupt:
         terminal.complain("error", "interrupted")
-        _abandon_workers()
+        if owns_process:
+            _abandon_workers()
         return INTERRUPTED
 
 

@@ -11,7 +11,7 @@ from fastsim.files import system
 from fastsim.files.loading import Input, is_within
 from fastsim.options import Path
 
-_TEMPORARY = re.compile(r"\.fastsim-[0-9a-f]{8}$")
+_TEMPORARY = r"\.fastsim-[0-9a-f]{8}$"
 
 
 def temporary_name(path: str) -> str:
@@ -76,7 +76,7 @@ class Destination:
             problem = f"cannot write {self.given}: cannot see whether another model reads {os.path.basename(path)}"
             raise SaveError(f"{problem}: {error.strerror}") from None
         # A model may have any name, as `model.onnx.bak` has. What is no model is refused within a few bytes.
-        files = {os.path.join(self.folder, name) for name in names if not _TEMPORARY.search(name)}
+        files = {os.path.join(self.folder, name) for name in names if not re.search(_TEMPORARY, name)}
         files -= {path, self.path, *(file.real_path for file in self.source.data_files.values())}
         wanted = system.real_path(path)
         readers = (model for model in filter(None, [self.source.path, *files]) if wanted in _data_of(model))

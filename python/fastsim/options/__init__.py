@@ -86,7 +86,8 @@ class Request(SimpleNamespace):
         return None if self.initializer_inputs == "auto" else self.initializer_inputs == "constants"
 
     def _is_set(self, name: str) -> bool:
-        return bool(getattr(self, name) != _default(name))
+        value = getattr(self, name)
+        return bool(value and value != _default(name))
 
 
 def _default(name: str) -> Any:
