@@ -6,6 +6,7 @@ import onnx
 import pytest
 
 import fastsim
+from fastsim.files import destination
 from files.models import answer, graph_at, layers, locations, names, snapshot, write
 
 
@@ -86,6 +87,16 @@ def test_neighbours_that_are_no_models_are_no_obstacle(tmp_path):
     os.mkfifo(tmp_path / "pipe.onnx")
     fastsim.simplify(layers(), out, weights="external")
     assert locations(out) == {"out.onnx.data"}
+
+
+def test_other_files_in_the_folder_are_not_parsed(tmp_path, monkeypatch):
+    out = write(layers(seed=1), tmp_path / "out.onnx", "out.onnx.data")
+    for byte in b"\x08 ":
+        (tmp_path / f"{byte}.bin").write_bytes(bytes([byte]) * 1000)
+    parsed = []
+    monkeypatch.setattr(destination, "_data_of", lambda model: parsed.append(model) or set())
+    fastsim.simplify(layers(), out, weights="external")
+    assert set(parsed) == {str(out)}
 
 
 @pytest.mark.parametrize("name", ["in.data", "neighbour.data"])

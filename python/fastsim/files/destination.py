@@ -11,6 +11,7 @@ from fastsim.files import system
 from fastsim.files.loading import Input, is_within
 from fastsim.options import Path
 
+_IR_VERSION_TAG = b"\x08"
 _TEMPORARY = r"\.fastsim-[0-9a-f]{8}$"
 
 
@@ -75,11 +76,12 @@ class Destination:
         except OSError as error:
             problem = f"cannot write {self.given}: cannot see whether another model reads {os.path.basename(path)}"
             raise SaveError(f"{problem}: {error.strerror}") from None
-        # A model may have any name, as `model.onnx.bak` has. What is no model is refused within a few bytes.
+        # A model may have any name, as `model.onnx.bak` has.
         files = {os.path.join(self.folder, name) for name in names if not re.search(_TEMPORARY, name)}
         files -= {path, self.path, *(file.real_path for file in self.source.data_files.values())}
+        models = [*filter(None, [self.source.path]), *filter(_may_be_model, files)]
         wanted = system.real_path(path)
-        readers = (model for model in filter(None, [self.source.path, *files]) if wanted in _data_of(model))
+        readers = (model for model in models if wanted in _data_of(model))
         return any(self.path not in (_entry(model), system.real_path(model)) for model in readers)
 
     def reused_locations(self) -> dict[bytes, bytes]:
@@ -98,6 +100,20 @@ class Destination:
 def _entry(path: str) -> str:
     folder, name = os.path.split(path)
     return system.as_stored(os.path.join(os.path.realpath(folder), name))
+
+
+def _may_be_model(path: str) -> bool:
+    """Gigabytes of one byte can be valid protobuf. A model starts with its IR version, and goes on to another field."""
+    if path.lower().endswith(".onnx"):
+        return True
+    if not os.path.isfile(path):
+        return False
+    try:
+        with system.open_to_read(path) as file:
+            start = file.read(3)
+    except OSError:
+        return False
+    return start[:1] == _IR_VERSION_TAG != start[2:]
 
 
 def _data_of(model: str) -> set[str]:
