@@ -58,12 +58,6 @@ class Host:
         with _refusing():
             return bytes(shape_inference.infer_shapes(model, strict_mode=True).SerializeToString())
 
-    def convert_opset(self, model: bytes, opset: int) -> bytes:
-        from fastsim.runtime.conversion import convert
-
-        with _refusing():
-            return convert(model, opset)
-
 
 def _run_in_onnxruntime(model: bytes) -> list[Tensor]:
     with _refusing():
