@@ -7,14 +7,17 @@
 mod bands;
 mod evaluate;
 mod native;
+mod obstacles;
 mod plan;
+mod ration;
 mod size;
+mod work;
 
 use bands::Bands;
-use rustc_hash::FxHashMap;
+pub use obstacles::Obstacles;
 pub use size::{Budget, footprint};
 
-use crate::ir::{Class, DType, Graph, Known, Node, NodeId, Op, OpsetImport, Reason, Tensor, Value, ensure, fixed_dims};
+use crate::ir::{Class, DType, Graph, Known, Node, Op, OpsetImport, Reason, Tensor, Value, ensure, fixed_dims};
 use crate::rewrite::{Ledger, Patch, traps_at_load};
 use crate::rules::table::{FOLD, FOLD_HALF};
 use crate::{Host, Result};
@@ -23,15 +26,8 @@ use crate::{Host, Result};
 const FREE_BYTES: u64 = 64;
 /// A node whose operands and results take more is evaluated only if it [`streams`], and adds nothing.
 const MAX_WORKING_BYTES: u64 = 1 << 30;
-
-/// Why nodes that depend only on constants are still there.
-#[derive(Default)]
-pub struct Obstacles {
-    /// These are not tried again.
-    pub failures: FxHashMap<NodeId, String>,
-    /// The bytes that folding would have added, as of the last plan.
-    pub growth: FxHashMap<NodeId, u64>,
-}
+/// A node that touches more elements waits for the plan, which counts its work.
+const MAX_ELEMENTS_AT_ONCE: u64 = 1 << 15;
 
 /// Whether a node may be computed ahead, given constant inputs.
 pub fn ensure_foldable(node: Node, ledger: &Ledger) -> Known<()> {
@@ -99,7 +95,7 @@ fn rounds(node: Node) -> bool {
     !only_moves && node.inputs().chain(node.outputs()).any(|value| value.dtype().is_ok_and(DType::is_half))
 }
 
-/// The fold of one node, if it needs no runtime and does not grow the model.
+/// The fold of one node, if it is quick, needs no runtime and does not grow the model.
 pub fn at_once(node: Node, ledger: &Ledger) -> Option<Patch> {
     let is_known =
         |output: Value| output.contents().is_ok_and(|contents| contents.iter().all(|dim| dim.fixed().is_some()));
@@ -112,7 +108,8 @@ pub fn at_once(node: Node, ledger: &Ledger) -> Option<Patch> {
                 node.inputs().map(|input| input.constant().ok().cloned()).collect::<Option<_>>()?;
             ensure_foldable(node, ledger)
                 .ok()
-                .filter(|()| !rounds(node) && size::growth(node) <= Some(FREE_BYTES as i64))?;
+                .filter(|()| !rounds(node) && work::elements(node) <= MAX_ELEMENTS_AT_ONCE)
+                .filter(|()| size::growth(node) <= Some(FREE_BYTES as i64))?;
             native::evaluate(node, &operands).ok()?
         };
     let mut results = results.into_iter();
@@ -135,7 +132,7 @@ pub fn planned(
     if !ledger.allows(&FOLD) || ledger.is_spent() {
         return Ok(false);
     }
-    let (groups, known_failures) = (plan::plan(graph, budget, obstacles, ledger), obstacles.failures.len());
+    let (groups, known_failures) = (plan::plan(graph, budget, obstacles, ledger)?, obstacles.failures.len());
     let nodes = groups.iter().flat_map(|group| &group.nodes).map(|&id| graph.node(id));
     let mut results = evaluate::evaluate(nodes, imports, &mut obstacles.failures, host)?;
     for group in &groups {

@@ -6,10 +6,13 @@
 use indexmap::IndexMap;
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
-use super::{Budget, FREE_BYTES, Obstacles, ensure_foldable, footprint, size};
+use super::ration::Ration;
+use super::{Budget, FREE_BYTES, Obstacles, ensure_foldable, footprint, size, work};
+use crate::Result;
 use crate::ir::{Graph, Node, NodeId, User, Value, ValueId};
 use crate::passes::open_scopes;
 use crate::rewrite::Ledger;
+use crate::weights::checkpoint;
 
 #[derive(Default)]
 pub struct Group {
@@ -23,35 +26,71 @@ pub struct Group {
 /// Foldable nodes in topological order, each with the most bytes that its results can have freed.
 type Candidates = IndexMap<NodeId, u64, FxBuildHasher>;
 
-pub fn plan(graph: &Graph, budget: Budget, obstacles: &mut Obstacles, ledger: &Ledger) -> Vec<Group> {
+pub fn plan(graph: &Graph, budget: Budget, obstacles: &mut Obstacles, ledger: &Ledger) -> Result<Vec<Group>> {
     obstacles.growth.clear();
-    let mut candidates = candidates(graph, obstacles, ledger);
-    while drop_large_results(graph, &mut candidates, budget, obstacles) {}
-    let (mut groups, growing): (Vec<_>, Vec<_>) =
-        groups(graph, &candidates).into_iter().partition(|group| group.growth <= 0);
-
-    // All or none: what is left of a running budget would be spent by a second run.
-    let total: i64 = growing.iter().map(|group| group.growth).sum();
-    if total == 0 || footprint(graph).saturating_add(total as u64) <= budget.limit {
-        groups.extend(growing);
-        return groups;
+    let mut candidates = candidates(graph, budget, obstacles, ledger)?;
+    if candidates.is_empty() {
+        return Ok(Vec::new());
     }
-    for node in growing.into_iter().flat_map(|group| group.nodes).map(|id| graph.node(id)) {
-        if node.inputs().all(|input| input.constant().is_ok()) && size::growth(node) <= Some(FREE_BYTES as i64) {
-            groups.push(Group {
-                nodes: vec![node.id],
-                results: node.outputs().filter(|it| it.is_used()).map(|it| it.id).collect(),
-                growth: 0,
-            });
-        } else {
-            obstacles.growth.insert(node.id, total as u64);
-        }
+    let size = footprint(graph);
+    let room = budget.limit().saturating_sub(size);
+    let mut groups = groups_without(budget.per_result(), graph, &mut candidates, obstacles)?;
+    if groups.iter().map(Group::added).sum::<u64>() > room {
+        // A result that no run could store must not hold up the small ones that it is connected to.
+        groups = groups_without(room.max(budget.renewed(size).allowance()), graph, &mut candidates, obstacles)?;
     }
-    groups
+    let groups = within_growth(groups, graph, room, |added| budget.renewed(size + added).allowance(), obstacles);
+    Ok(within_work(groups, graph, budget, budget.renewed(size), obstacles))
 }
 
-fn candidates(graph: &Graph, obstacles: &Obstacles, ledger: &Ledger) -> Candidates {
-    let mut candidates = Candidates::default();
+fn within_growth(
+    groups: Vec<Group>,
+    graph: &Graph,
+    room: u64,
+    renewed: impl Fn(u64) -> u64,
+    obstacles: &mut Obstacles,
+) -> Vec<Group> {
+    let ration = Ration::of(groups.iter().map(Group::added), room, renewed);
+    let (mut taken, left): (Vec<_>, Vec<_>) = groups.into_iter().partition(|group| ration.covers(group.added()));
+    for group in left {
+        for node in group.nodes.iter().map(|&id| graph.node(id)) {
+            if node.inputs().all(|input| input.constant().is_ok()) && size::growth(node) <= Some(FREE_BYTES as i64) {
+                let results = node.outputs().filter(|it| it.is_used()).map(|it| it.id).collect();
+                taken.push(Group { nodes: vec![node.id], results, growth: 0 });
+            } else {
+                obstacles.growth.insert(node.id, group.added());
+            }
+        }
+    }
+    taken
+}
+
+fn within_work(
+    groups: Vec<Group>,
+    graph: &Graph,
+    budget: Budget,
+    next: Budget,
+    obstacles: &mut Obstacles,
+) -> Vec<Group> {
+    let of_group =
+        |group: &Group| group.nodes.iter().map(|&id| work::of_node(graph.node(id))).fold(0, u64::saturating_add);
+    let (costs, limit): (Vec<u64>, _) = (groups.iter().map(of_group).collect(), work::run_limit(budget.limit()));
+    let total = costs.iter().copied().fold(obstacles.work_done, u64::saturating_add);
+    let ration = Ration::of(costs.iter().copied(), limit - obstacles.work_done, |_| work::run_limit(next.limit()));
+    let mut taken = Vec::new();
+    for (group, cost) in groups.into_iter().zip(costs) {
+        if ration.covers(cost) {
+            obstacles.work_done += cost;
+            taken.push(group);
+        } else {
+            group.nodes.iter().for_each(|&node| obstacles.blame_work(node, "this model's folds", total, limit));
+        }
+    }
+    taken
+}
+
+fn candidates(graph: &Graph, budget: Budget, obstacles: &mut Obstacles, ledger: &Ledger) -> Result<Candidates> {
+    let (mut candidates, most_work) = (Candidates::default(), work::run_limit(budget.limit()).min(work::NODE_LIMIT));
     for node in open_scopes(graph).into_iter().flat_map(|scope| graph.scope(scope).nodes()) {
         let credit = |input: Value| match input.any_producer() {
             Some(producer) => candidates.get(&producer.id).copied(),
@@ -62,10 +101,27 @@ fn candidates(graph: &Graph, obstacles: &Obstacles, ledger: &Ledger) -> Candidat
             && !obstacles.failures.contains_key(&node.id)
             && ensure_foldable(node, ledger).is_ok()
         {
-            candidates.insert(node.id, credit);
+            checkpoint()?;
+            match work::of_node(node) {
+                steps if steps > most_work => obstacles.blame_work(node.id, "it", steps, most_work),
+                _ => drop(candidates.insert(node.id, credit.saturating_add(size::of_node(node)))),
+            }
         }
     }
-    candidates
+    Ok(candidates)
+}
+
+/// The groups that are left without the results that add more than `most` bytes.
+fn groups_without(
+    most: u64,
+    graph: &Graph,
+    candidates: &mut Candidates,
+    obstacles: &mut Obstacles,
+) -> Result<Vec<Group>> {
+    while drop_large_results(graph, candidates, most, obstacles) {
+        checkpoint()?;
+    }
+    Ok(groups(graph, candidates))
 }
 
 fn is_read_outside(value: Value, is_inside: impl Fn(NodeId) -> bool) -> bool {
@@ -73,14 +129,14 @@ fn is_read_outside(value: Value, is_inside: impl Fn(NodeId) -> bool) -> bool {
 }
 
 /// Backwards, because leaving a node in the graph makes results of its inputs. Says whether any was dropped.
-fn drop_large_results(graph: &Graph, candidates: &mut Candidates, budget: Budget, obstacles: &mut Obstacles) -> bool {
+fn drop_large_results(graph: &Graph, candidates: &mut Candidates, most: u64, obstacles: &mut Obstacles) -> bool {
     let before = candidates.len();
     for (&id, &credit) in candidates.iter().rev() {
         let is_inside = |user| candidates.contains_key(&user) && !obstacles.growth.contains_key(&user);
         let stored =
             graph.node(id).outputs().filter(|&output| is_read_outside(output, is_inside)).filter_map(size::of_value);
         let added = stored.sum::<u64>().saturating_sub(credit);
-        if added > budget.per_result {
+        if added > most {
             obstacles.growth.insert(id, added);
         }
     }
@@ -122,6 +178,10 @@ fn groups(graph: &Graph, candidates: &Candidates) -> Vec<Group> {
 }
 
 impl Group {
+    fn added(&self) -> u64 {
+        self.growth.max(0) as u64
+    }
+
     fn add<'g>(&mut self, node: Node, stored: impl Iterator<Item = Value<'g>>) {
         self.nodes.push(node.id);
         self.growth -= size::of_node(node) as i64;

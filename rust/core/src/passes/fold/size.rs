@@ -8,23 +8,41 @@ const FRAMING: u64 = 2;
 
 #[derive(Clone, Copy)]
 pub struct Budget {
-    /// The [`footprint`] that folding may not take the graph beyond.
-    pub limit: u64,
-    /// The most that one stored result may add.
-    pub per_result: u64,
+    /// The [`footprint`] of the input.
+    original: u64,
+    growth: Option<Growth>,
 }
 
 impl Budget {
     pub fn new(original: u64, growth: Option<Growth>) -> Self {
-        const PER_RESULT: u64 = 1 << 20;
+        Self { original, growth }
+    }
+
+    /// The budget of a run that starts from a graph of this footprint.
+    pub(super) fn renewed(self, original: u64) -> Self {
+        Self { original, ..self }
+    }
+
+    /// The bytes that folding may add.
+    pub(super) fn allowance(self) -> u64 {
         // The contract allows 16 KiB; the rest of that covers what a footprint does not count.
         const FLOOR: u64 = 12 << 10;
-        let allowance = match growth {
-            None => return Self { limit: original + original / 50 + FLOOR, per_result: PER_RESULT },
+        match self.growth {
+            None => self.original / 50 + FLOOR,
             Some(Growth::Bytes(bytes)) => bytes,
-            Some(Growth::Fraction(fraction)) => (original as f64 * fraction) as u64,
-        };
-        Self { limit: original.saturating_add(allowance), per_result: allowance.max(PER_RESULT) }
+            Some(Growth::Fraction(fraction)) => (self.original as f64 * fraction) as u64,
+        }
+    }
+
+    /// The footprint that folding may not take the graph beyond.
+    pub(super) fn limit(self) -> u64 {
+        self.original.saturating_add(self.allowance())
+    }
+
+    /// The most that one stored result may add.
+    pub(super) fn per_result(self) -> u64 {
+        const PER_RESULT: u64 = 1 << 20;
+        self.growth.map_or(PER_RESULT, |_| self.allowance().max(PER_RESULT))
     }
 }
 

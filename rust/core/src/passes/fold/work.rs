@@ -1,0 +1,106 @@
+//! How long a fold would take, in steps that are the same on every machine. A step is one multiply-add in float32.
+
+use crate::ir::{DType, Node, Op, Value};
+
+/// Reading, computing and storing an element takes about as long as this many steps.
+const PER_ELEMENT: u64 = 32;
+/// Runtimes have no tuned kernels for products of integers or doubles.
+const PER_UNTUNED_PRODUCT: u64 = 8;
+
+/// No one node may take more, which is some ten seconds.
+pub const NODE_LIMIT: u64 = 1 << 38;
+
+/// What all folds of a model may take. It is enough to merge an update of rank 1,000 into every float16 weight.
+pub fn run_limit(model_bytes: u64) -> u64 {
+    model_bytes.saturating_mul(1 << 10).saturating_add(1 << 36)
+}
+
+/// The node's inputs and outputs have fixed shapes.
+pub fn of_node(node: Node) -> u64 {
+    let is_tuned = node.inputs().next().is_none_or(|x| x.dtype().is_ok_and(|it| it == DType::F32 || it.is_half()));
+    let products = products(node).unwrap_or_else(|| at_most(node));
+    let products = products.saturating_mul(if is_tuned { 1 } else { PER_UNTUNED_PRODUCT });
+    elements(node).saturating_mul(PER_ELEMENT).saturating_add(products)
+}
+
+/// How many elements the node reads and writes.
+pub fn elements(node: Node) -> u64 {
+    match node.op() {
+        _ if super::is_metadata(node) => 0,
+        Op::Gather | Op::Slice => count(node.output()),
+        _ => node.inputs().chain(node.outputs()).map(count).fold(0, u64::saturating_add),
+    }
+}
+
+/// The steps beyond one for each element, or `None` where there is no better estimate than [`at_most`].
+fn products(node: Node) -> Option<u64> {
+    use Op::*;
+    let (result, operand) = (count(node.output()), |slot| node.optional_input(slot).map(dims));
+    let filter = |slot| Some(product(operand(slot)?.get(1..)?));
+    let (outer, inner) = match node.op() {
+        Gemm if node.flag("transA") => (result, *operand(0)?.first()?),
+        Gemm | MatMul | MatMulInteger | QLinearMatMul | MatMulNBits => (result, *operand(0)?.last()?),
+        Conv | ConvInteger | DeformConv => (result, filter(1)?),
+        QLinearConv => (result, filter(3)?),
+        ConvTranspose => (count(node.input(0)), filter(1)?),
+        AveragePool | LpPool | MaxPool | QLinearAveragePool => {
+            let window = node.ints("kernel_shape")?.iter().map(|&size| size as u64);
+            (result, window.fold(PER_UNTUNED_PRODUCT, u64::saturating_mul))
+        }
+        GRU | LSTM | RNN => (product(operand(0)?.get(..2)?), count(node.input(1)).saturating_add(count(node.input(2)))),
+        Einsum => (einsum(node)?, 1),
+        Attention
+        | CausalConvWithState
+        | Det
+        | DFT
+        | DynamicQuantizeMatMul
+        | FusedMatMul
+        | GroupedMatMul
+        | GroupQueryAttention
+        | LinearAttention
+        | LRN
+        | MatMulIntegerToFloat
+        | MaxRoiPool
+        | MultiHeadAttention
+        | OrtAttention
+        | QAttention
+        | QGemm
+        | RoiAlign
+        | STFT => return None,
+        _ => (0, 0),
+    };
+    Some(outer.saturating_mul(inner))
+}
+
+/// Every element meets all those along the longest axis.
+fn at_most(node: Node) -> u64 {
+    elements(node).saturating_mul(node.inputs().flat_map(dims).max().unwrap_or(1))
+}
+
+/// The product of the sizes of all letters, and of the largest ellipsis.
+fn einsum(node: Node) -> Option<u64> {
+    let terms = node.text_or("equation", "").split(|&byte| byte == b'-').next()?.split(|&byte| byte == b',');
+    let mut sizes = [1; 128];
+    for (term, operand) in terms.zip(node.inputs()) {
+        let (dims, letters) = (dims(operand), term.iter().filter(|byte| byte.is_ascii_alphabetic()));
+        let before = term.iter().take_while(|&&byte| byte != b'.').filter(|byte| byte.is_ascii_alphabetic()).count();
+        let ellipsis = before..before + dims.len().checked_sub(letters.clone().count())?;
+        let named = letters.zip(dims[..ellipsis.start].iter().chain(&dims[ellipsis.end..]));
+        for (&letter, &size) in named.chain([(&b'.', &product(&dims[ellipsis]))]) {
+            sizes[letter as usize] = size.max(sizes[letter as usize]);
+        }
+    }
+    Some(product(&sizes))
+}
+
+fn dims(value: Value) -> Vec<u64> {
+    value.fixed_shape().unwrap_or_default().into_iter().map(|dim| dim as u64).collect()
+}
+
+fn count(value: Value) -> u64 {
+    product(&dims(value))
+}
+
+fn product(sizes: &[u64]) -> u64 {
+    sizes.iter().copied().fold(1, u64::saturating_mul)
+}
