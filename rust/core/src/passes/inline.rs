@@ -7,12 +7,36 @@ use crate::ir::{
     Attribute, AttributeValue, Definition, Foreign, Function, Graph, Label, MAX_NESTING, Model, Name, Node, NodeId,
     OpsetImport, Place, ScopeId, ValueId,
 };
+use crate::proto::sharding;
 use crate::rewrite::Ledger;
 use crate::rules::table::INLINE_FUNCTIONS;
 use crate::{Host, Result};
 
-/// A few functions that each call the next twice can stand for any number of nodes.
-const MAX_INLINED_NODES: u64 = 5_000_000;
+/// A few functions that each call the next twice can stand for any number of nodes. The calls count too.
+const MAX_INLINED_NODES: u64 = 500_000;
+/// For the names, attributes and lists of operands that are copied with those nodes.
+const MAX_INLINED_BYTES: u64 = 256 << 20;
+/// About what a value takes in memory, and an operand.
+const VALUE_BYTES: usize = 256;
+const OPERAND_BYTES: usize = 32;
+
+/// What inlining may still add.
+struct Allowance<'h> {
+    nodes: u64,
+    bytes: u64,
+    host: &'h dyn Host,
+}
+
+impl Allowance<'_> {
+    fn spend(&mut self, nodes: u64, bytes: usize) -> Result<()> {
+        let Some(left) = self.nodes.checked_sub(nodes).zip(self.bytes.checked_sub(bytes as u64)) else {
+            let (limit, remedy) = (MAX_INLINED_BYTES >> 20, self.host.phrase("pass {skip=inline-functions}"));
+            invalid!("inlining its functions would add more than {MAX_INLINED_NODES} nodes or {limit} MiB: {remedy}")
+        };
+        (self.nodes, self.bytes) = left;
+        Ok(())
+    }
+}
 
 pub fn inline_functions(model: &mut Model, ledger: &mut Ledger, host: &dyn Host) -> Result<()> {
     if model.functions.is_empty() || !ledger.allows(&INLINE_FUNCTIONS) {
@@ -20,11 +44,11 @@ pub fn inline_functions(model: &mut Model, ledger: &mut Ledger, host: &dyn Host)
     }
     let Model { graph, functions, opset_imports, .. } = model;
     let functions: Library = functions.iter().map(|function| (&function.id, function)).collect();
-    if inlined_size(graph, ScopeId::MAIN, &functions, &mut FxHashMap::default(), 0)?
-        > graph.capacity().0 as u64 + MAX_INLINED_NODES
-    {
-        invalid!("inlining its functions would add more than {MAX_INLINED_NODES} nodes: pass --skip inline-functions");
-    }
+    let allowance = || Allowance { nodes: MAX_INLINED_NODES, bytes: MAX_INLINED_BYTES, host };
+    // The count refuses at once what it can foresee. It misses the graphs that are passed as attributes.
+    let total = inlined_size(graph, ScopeId::MAIN, &functions, &mut FxHashMap::default(), 0)?;
+    allowance().spend(total.saturating_sub(graph.main().all_nodes().count() as u64), 0)?;
+    let mut allowance = allowance();
     let is_call = |node: &Node| callee(*node, &functions).is_some();
     let mut calls: Vec<NodeId> = graph.main().all_nodes().filter(is_call).map(|node| node.id).collect();
     while let Some(id) = calls.pop() {
@@ -34,7 +58,7 @@ pub fn inline_functions(model: &mut Model, ledger: &mut Ledger, host: &dyn Host)
         };
         if ledger.admit(&INLINE_FUNCTIONS, || call.describe()) {
             let first_new = graph.capacity().0;
-            inline_call(graph, id, function)?;
+            inline_call(graph, id, function, &mut allowance)?;
             calls.extend(
                 (first_new..graph.capacity().0)
                     .map(|index| graph.node(NodeId::new(index)))
@@ -95,7 +119,7 @@ fn fits(call: Node, function: &Function, imports: &[OpsetImport]) -> bool {
         && function.opset_imports.iter().all(agrees)
 }
 
-fn inline_call(graph: &mut Graph, id: NodeId, function: &Function) -> Result<()> {
+fn inline_call(graph: &mut Graph, id: NodeId, function: &Function, allowance: &mut Allowance) -> Result<()> {
     let (call, body) = (graph.node(id), graph.scope(function.body));
     let values = body
         .inputs()
@@ -106,7 +130,7 @@ fn inline_call(graph: &mut Graph, id: NodeId, function: &Function) -> Result<()>
     let results: Vec<(ValueId, ValueId)> =
         call.output_slots().zip(body.outputs()).filter_map(|(old, new)| Some((old?.id, new.id))).collect();
     let (depth, first_new) = (call.scope().ancestors().count(), graph.capacity().1);
-    let mut copier = Copier { values, arguments, prefix: call.label().name.clone(), depth };
+    let mut copier = Copier { values, arguments, prefix: call.label().name.clone(), depth, allowance };
     copier.nodes(graph, function.body, Place::Before(id))?;
     for (old, result) in results {
         let new = copier.returned(graph, result)?;
@@ -119,16 +143,17 @@ fn inline_call(graph: &mut Graph, id: NodeId, function: &Function) -> Result<()>
     Ok(())
 }
 
-struct Copier {
+struct Copier<'a, 'h> {
     /// What each value of the function stands for. `None` is an omitted argument.
     values: FxHashMap<ValueId, Option<ValueId>>,
     /// The call's attributes, then the function's defaults.
     arguments: Vec<Attribute>,
     prefix: Name,
     depth: usize,
+    allowance: &'a mut Allowance<'h>,
 }
 
-impl Copier {
+impl Copier<'_, '_> {
     /// A graph that is passed as an attribute reads the caller's values, which stand for themselves.
     fn value(&self, value: ValueId) -> Option<ValueId> {
         self.values.get(&value).copied().unwrap_or(Some(value))
@@ -156,7 +181,11 @@ impl Copier {
             for subgraph in operation.attributes.iter_mut().flat_map(Attribute::scopes_mut) {
                 *subgraph = self.scope(graph, *subgraph)?;
             }
-            let copy = graph.add_node(place, operation, label);
+            let names = outputs.iter().flatten().map(|(_, name)| VALUE_BYTES + name.len());
+            let attributes = operation.attributes.iter().map(attribute_bytes);
+            let own = label.name.len() + label.unmodelled.len() + OPERAND_BYTES * (inputs.len() + outputs.len());
+            self.allowance.spend(1, own + operation.op_type().len() + names.chain(attributes).sum::<usize>())?;
+            let copy = graph.add_node(place, operation, Label::default());
             graph.set_inputs(copy, &inputs);
             for output in outputs {
                 match output {
@@ -166,6 +195,8 @@ impl Copier {
                     None => graph.add_omitted_output(copy),
                 }
             }
+            sharding::retarget(&mut label, |value| self.value(value));
+            graph.set_label(copy, label);
         }
         Ok(())
     }
@@ -178,12 +209,13 @@ impl Copier {
     }
 
     fn scope(&mut self, graph: &mut Graph, original: ScopeId) -> Result<ScopeId> {
-        if self.depth > MAX_NESTING || graph.capacity().0 as u64 > 4 * MAX_INLINED_NODES {
-            invalid!(
-                "inlining its functions would nest subgraphs more than {MAX_NESTING} deep, or copy them without end"
-            );
+        if self.depth > MAX_NESTING {
+            invalid!("inlining its functions would nest subgraphs more than {MAX_NESTING} deep");
         }
         let label: Label = graph.scope(original).label().clone();
+        let ports = graph.scope(original).inputs().chain(graph.scope(original).initializers());
+        let names = ports.chain(graph.scope(original).outputs()).map(|value| VALUE_BYTES + value.name().len());
+        self.allowance.spend(0, VALUE_BYTES + label.name.len() + label.unmodelled.len() + names.sum::<usize>())?;
         let copy = graph.add_scope(label);
         let given: Vec<ValueId> = graph
             .scope(original)
@@ -211,4 +243,17 @@ impl Copier {
         }
         Ok(copy)
     }
+}
+
+/// Tensors are shared, not copied.
+fn attribute_bytes(attribute: &Attribute) -> usize {
+    let value = match &attribute.value {
+        AttributeValue::String(text) => text.len(),
+        AttributeValue::Floats(values) => size_of_val(&values[..]),
+        AttributeValue::Ints(values) => size_of_val(&values[..]),
+        AttributeValue::Tensors(tensors) => size_of_val(&tensors[..]),
+        AttributeValue::Strings(texts) => texts.iter().map(|text| size_of::<Name>() + text.len()).sum(),
+        _ => 0,
+    };
+    size_of::<Attribute>() + attribute.name.len() + attribute.unmodelled.len() + value
 }

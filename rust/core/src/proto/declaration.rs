@@ -108,6 +108,21 @@ impl Reader {
     }
 }
 
+/// The declaration of a sequence or an optional, if the type of its elements is known.
+pub fn container_type(container: Container) -> Option<Declaration> {
+    let (kinds, dtype): (&[u32], _) = match container {
+        Container::Sequence(dtype) => (&[SEQUENCE_TYPE], dtype),
+        Container::OptionalTensor(dtype) => (&[OPTIONAL_TYPE], dtype),
+        Container::OptionalSequence(dtype) => (&[OPTIONAL_TYPE, SEQUENCE_TYPE], dtype),
+    };
+    let (mut out, element) = (Writer::default(), TensorType { dtype: Some(dtype?), ..TensorType::default() });
+    let opened: Vec<_> = kinds.iter().flat_map(|&kind| [kind, ELEMENT_TYPE]).map(|number| out.open(number)).collect();
+    out.message(TENSOR_TYPE, |out| out.tensor_type(&element));
+    opened.into_iter().rev().for_each(|open| out.close(open));
+    let other_type = out.finish().to_vec().expect("it is all in memory");
+    Some(Declaration { container: Some(container), other_type, ..Declaration::default() })
+}
+
 impl Writer {
     pub fn declaration(&mut self, number: u32, name: &[u8], declaration: &Declaration) {
         self.message(number, |out| {

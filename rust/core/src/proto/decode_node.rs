@@ -4,7 +4,7 @@ use smallvec::SmallVec;
 
 use super::decode::Decoder;
 use super::reader::{Field, Message};
-use super::{attribute, node};
+use super::{attribute, node, sharding};
 use crate::Result;
 use crate::error::invalid;
 use crate::ir::{Attribute, AttributeValue, Foreign, Label, Name, NodeId, Op, Operation, Place, ScopeId};
@@ -28,7 +28,9 @@ impl Decoder<'_> {
     pub fn node_body(&mut self, id: NodeId, mut message: Message) -> Result<()> {
         let (mut inputs, mut attributes, mut label) = (SmallVec::<[_; 8]>::new(), Vec::new(), Label::default());
         let [mut domain, mut name, mut overload]: [Name; 3] = Default::default();
+        let mut is_sharded = false;
         while let Some(field) = self.reader.next(&mut message)? {
+            is_sharded |= field.number == node::DEVICE_CONFIGURATION;
             match field.number {
                 node::INPUT => inputs.push(self.operand(&field)?),
                 node::OUTPUT => {}
@@ -45,6 +47,9 @@ impl Decoder<'_> {
         let foreign = (op == Op::Unknown).then(|| Box::new(Foreign { domain, name, overload }));
         self.graph.set_operation(id, Operation { op, foreign, attributes });
         self.graph.set_inputs(id, &inputs);
+        if is_sharded {
+            label.unmodelled = sharding::bind(self.graph.node(id), &label.unmodelled)?;
+        }
         self.graph.set_label(id, label);
         Ok(())
     }

@@ -2,9 +2,10 @@
 
 use super::encode_tensor::{Placement, Weights};
 use super::names::{self, Names};
+use super::operands::is_read_by_inference;
 use super::writer::Writer;
-use super::{attribute, entry, function, graph, model, node, opset};
-use crate::ir::{Attribute, AttributeValue, Definition, Function, Graph, Model, Node, OpsetImport, Scope, Value};
+use super::{attribute, entry, function, graph, model, node, opset, sharding};
+use crate::ir::{Attribute, AttributeValue, Definition, Function, Graph, Model, Node, Op, OpsetImport, Scope, Value};
 use crate::weights::{Data, Layout};
 
 /// Until this version of the IR, every initializer had to be an input.
@@ -75,7 +76,7 @@ impl<'a> Encoder<'a> {
             body.nodes().for_each(|node| this.node(function::NODE, node));
             this.opset_imports(function::OPSET_IMPORT, &definition.opset_imports);
             this.out.text(function::DOMAIN, &definition.id.domain);
-            definition.defaults.iter().for_each(|default| this.attribute(function::DEFAULT, default));
+            definition.defaults.iter().for_each(|default| this.attribute(function::DEFAULT, default, None));
             body.values().for_each(|value| this.value_info(function::VALUE_INFO, value));
             this.out.text_unless_empty(function::OVERLOAD, &definition.id.overload);
             this.out.raw(&definition.unmodelled);
@@ -109,6 +110,9 @@ impl<'a> Encoder<'a> {
     fn initializer(&mut self, value: Value) {
         let name = self.names.of_value(value);
         match value.definition() {
+            Definition::Dense(tensor) if !tensor.is_small() && is_read_by_inference(value, tensor) => {
+                self.inline_tensor(graph::INITIALIZER, &name, tensor)
+            }
             Definition::Dense(tensor) => self.tensor(graph::INITIALIZER, &name, tensor),
             Definition::Sparse(sparse) if self.is_excerpt() => self.placeholder(graph::INITIALIZER, &name, sparse),
             Definition::Sparse(sparse) => self.sparse(graph::SPARSE_INITIALIZER, &name, sparse),
@@ -135,7 +139,7 @@ impl<'a> Encoder<'a> {
             node.output_slots().for_each(|output| this.reference(node::OUTPUT, output));
             this.out.text_unless_empty(node::NAME, &this.names.of_node(node));
             this.out.text(node::OP_TYPE, node.op_type());
-            node.attributes().iter().for_each(|attribute| this.attribute(node::ATTRIBUTE, attribute));
+            node.attributes().iter().for_each(|attribute| this.attribute(node::ATTRIBUTE, attribute, Some(node)));
             if this.is_excerpt() {
                 return this.out.text_unless_empty(node::DOMAIN, super::excerpt::domain_of(node));
             }
@@ -143,14 +147,17 @@ impl<'a> Encoder<'a> {
             if let Some(foreign) = &node.operation().foreign {
                 this.out.text_unless_empty(node::OVERLOAD, &foreign.overload);
             }
-            this.out.raw(&node.label().unmodelled);
+            let resolved = sharding::resolve(node, |value| this.names.of_value(value).into_owned());
+            this.out.raw(resolved.as_ref().unwrap_or(&node.label().unmodelled));
         });
     }
 
-    fn attribute(&mut self, number: u32, Attribute { name, value, unmodelled }: &Attribute) {
+    fn attribute(&mut self, number: u32, Attribute { name, value, unmodelled }: &Attribute, owner: Option<Node>) {
+        let constant =
+            owner.filter(|node| node.operation().op == Op::Constant).and_then(|node| node.optional_output(0));
         self.message(number, |this| {
             this.out.text(attribute::NAME, name);
-            let holder = this.attribute_value(value);
+            let holder = this.attribute_value(value, constant);
             if let Some(index) = attribute::BY_TYPE.iter().position(|&field| Some(field) == holder) {
                 this.out.int(attribute::TYPE, index as i64 + 1);
             }
@@ -158,8 +165,8 @@ impl<'a> Encoder<'a> {
         });
     }
 
-    /// Returns the field that holds the value.
-    fn attribute_value(&mut self, value: &AttributeValue) -> Option<u32> {
+    /// Returns the field that holds the value. `constant` is the output, if this is the attribute of a Constant.
+    fn attribute_value(&mut self, value: &AttributeValue, constant: Option<Value>) -> Option<u32> {
         use attribute::*;
         let field = match value {
             AttributeValue::Float(_) => FLOAT,
@@ -180,6 +187,9 @@ impl<'a> Encoder<'a> {
             AttributeValue::Float(value) => self.out.float(field, *value),
             AttributeValue::Int(value) => self.out.int(field, *value),
             AttributeValue::String(text) | AttributeValue::Reference(text) => self.out.text(field, text),
+            AttributeValue::Tensor(tensor) if constant.is_some_and(|output| is_read_by_inference(output, tensor)) => {
+                self.inline_tensor(field, tensor.name(), tensor)
+            }
             AttributeValue::Tensor(tensor) => self.tensor(field, tensor.name(), tensor),
             AttributeValue::Graph(scope) => self.scope(field, self.graph.scope(*scope)),
             AttributeValue::Sparse(sparse) => self.sparse(field, sparse.values.name(), sparse),

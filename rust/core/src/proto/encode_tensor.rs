@@ -15,7 +15,7 @@ const ALIGNMENT: u64 = 16;
 
 const INDEXED_LOCATION: &[u8] = b"weights";
 
-/// Small tensors are inline under all of these.
+/// Small tensors are inline under all of these, and so are the operands that shape inference reads.
 pub enum Placement {
     Inline,
     /// In one new data file, at this location.
@@ -72,6 +72,10 @@ impl Encoder<'_> {
         self.tensor_at(number, name, value, external);
     }
 
+    pub fn inline_tensor(&mut self, number: u32, name: &[u8], value: &Tensor) {
+        self.tensor_at(number, name, value, None);
+    }
+
     fn tensor_at(&mut self, number: u32, name: &[u8], value: &Tensor, external: Option<(&[u8], u64, u64)>) {
         self.out.message(number, |out| {
             value.dims().iter().for_each(|&dim| out.int(tensor::DIMS, dim));
@@ -106,9 +110,9 @@ impl Encoder<'_> {
     /// Always inline: `onnx.load` does not fetch the external parts of a sparse tensor.
     pub fn sparse(&mut self, number: u32, name: &[u8], value: &SparseTensor) {
         self.message(number, |this| {
-            this.tensor_at(sparse::VALUES, name, &value.values, None);
+            this.inline_tensor(sparse::VALUES, name, &value.values);
             if let Some(indices) = &value.indices {
-                this.tensor_at(sparse::INDICES, indices.name(), indices, None);
+                this.inline_tensor(sparse::INDICES, indices.name(), indices);
             }
             value.dims.iter().for_each(|&dim| this.out.int(sparse::DIMS, dim));
             this.out.raw(&value.unmodelled);

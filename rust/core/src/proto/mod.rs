@@ -11,10 +11,13 @@ mod encode;
 mod encode_tensor;
 pub mod excerpt;
 mod names;
+mod operands;
 mod order;
 mod reader;
+pub mod sharding;
 mod writer;
 
+pub use declaration::container_type;
 pub use decode::{Decoded, decode, decode_without_data};
 pub use encode::{Encoded, encode, metadata_entry};
 pub use encode_tensor::Placement;
@@ -77,6 +80,7 @@ mod node {
     pub const ATTRIBUTE: u32 = 5;
     pub const DOMAIN: u32 = 7;
     pub const OVERLOAD: u32 = 8;
+    pub const DEVICE_CONFIGURATION: u32 = 10;
 }
 
 mod attribute {
