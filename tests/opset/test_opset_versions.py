@@ -143,6 +143,15 @@ def test_each_version_is_lowered_from_or_refused(how_many):
     assert not untried
 
 
+def test_each_operator_goes_all_the_way_up_and_down(how_many):
+    """A conversion has to leave the node as the next one expects it."""
+    for name in {name for name, version in CHANGES if version > OLDEST_RUN} - {name for name, _ in NEVER_CROSSED}:
+        oldest, count = max(FIRST[name], OLDEST_RUN), how_many and 1
+        assert oldest >= 21 or is_compared(name, oldest, 21, count), name
+        if name not in ("Scatter", "Upsample"):  # They were deprecated by then.
+            is_compared(name, 21, LOWEST_TARGET, count)
+
+
 @pytest.mark.parametrize(
     ("gated", "plain"),
     [

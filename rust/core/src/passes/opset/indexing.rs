@@ -1,6 +1,7 @@
 //! Operators that move elements, and the lists of axes and sizes that went from attributes to inputs.
 
 use super::EMPTY_AXIS;
+use super::resize::constant;
 use super::sketch::Sketch;
 use crate::dim::Dim;
 use crate::ir::{DType, Known, Node, Op, Reason, Tensor, ensure, normalize_axes};
@@ -17,7 +18,7 @@ pub fn list_to_input(node: Node) -> Rewrite {
 }
 
 pub fn list_to_attribute(node: Node) -> Rewrite {
-    let list = node.optional_input(1).map(|list| list.integers()).transpose();
+    let list = node.optional_input(1).map(|list| list.integers().or_else(|_| constant(list)?.integers())).transpose();
     if list.is_err() && node.op() == Op::Split {
         return split_to_slices(node);
     }

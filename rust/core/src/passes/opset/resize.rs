@@ -42,7 +42,8 @@ pub fn spell_out_sampling(node: Node) -> Rewrite {
 }
 
 fn as_in_opset_10(node: Node, resize: Draft, scales: impl Into<Expr>, rounding: &str) -> Draft {
-    let region = (node.opset() < 13).then(nothing);
+    // A node that was a Resize before still has to cross opset 13, which takes this out.
+    let region = (node.opset() < 13 || node.op() == Op::Resize).then(nothing);
     let resize = resize.input(2, scales).input(1, region).attribute(COORDINATES, "asymmetric");
     if node.text_or("mode", "nearest") == "nearest" { resize.attribute("nearest_mode", rounding) } else { resize }
 }
