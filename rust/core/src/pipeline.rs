@@ -28,7 +28,7 @@ pub struct Simplified {
 /// Only changes the inputs and outputs as `options` asks: this is the model that a result has to agree with.
 pub fn prepare(decoded: Decoded, options: &Options, host: &dyn Host) -> Result<Simplified> {
     let mut run = Simplified::start(decoded.model, options, Vec::new(), host)?;
-    weights::watching(|| host.poll(), || run.set_interface(options))?;
+    weights::watching(|| host.poll(), || run.set_interface(options, host))?;
     if !options.outputs.is_empty() {
         dce::remove_dead_code(&mut run.model.graph, &mut Ledger::unrestricted());
     }
@@ -62,19 +62,33 @@ impl Simplified {
     }
 
     fn rewrite(&mut self, shared_bytes: u64, options: &Options, host: &dyn Host) -> Result<()> {
-        let is_resized = self.set_interface(options)?;
+        let is_resized = self.set_interface(options, host)?;
         inline::inline_functions(&mut self.model, &mut self.ledger, host)?;
         dce::remove_dead_definitions(&mut self.model, &mut self.ledger);
-        if let Some(opset) = options.opset {
+        let budget =
+            |model: &Model| Budget::new(fold::footprint(&model.graph).saturating_sub(shared_bytes), options.max_growth);
+        let stated = self.model.graph.opset;
+        if let Some(opset) = options.opset.filter(|&opset| opset != stated) {
+            dce::remove_dead_code(&mut self.model.graph, &mut self.ledger);
+            if opset::should_simplify_first(&self.model, opset, options, host)? {
+                let limit = self.ledger.limit;
+                self.converge(budget(&self.model), options, host)?;
+                self.ledger.limit = limit;
+            }
             self.convert_opset(opset, options, host)?;
         }
         self.verify();
         if (OLDEST_OPSET..=NEWEST_OPSET).contains(&self.model.graph.opset) {
-            let size = fold::footprint(&self.model.graph).saturating_sub(shared_bytes);
-            self.converge(Budget::new(size, options.max_growth), options, host)?;
+            self.converge(budget(&self.model), options, host)?;
+            interface::declare_outputs(&mut self.model, options, host)?;
             annotate::annotate(&mut self.model.graph, options.distinct_dims, is_resized);
         } else {
             dce::remove_dead_code(&mut self.model.graph, &mut self.ledger);
+            interface::declare_outputs(&mut self.model, options, host)?;
+        }
+        if self.model.graph.opset < stated {
+            // Whoever lowers the opset needs no offer of a higher one.
+            self.findings.out_of_reach.clear();
         }
         dce::remove_dead_definitions(&mut self.model, &mut self.ledger);
         interface::mark_defaults(&mut self.model);
@@ -83,22 +97,21 @@ impl Simplified {
     }
 
     /// Says whether a dim that was fixed has changed.
-    fn set_interface(&mut self, options: &Options) -> Result<bool> {
+    fn set_interface(&mut self, options: &Options, host: &dyn Host) -> Result<bool> {
         self.findings.fixed_defaults = interface::settle_defaults(&mut self.model, options.defaults_are_constants);
         interface::choose_outputs(&mut self.model.graph, &options.outputs)?;
         interface::drop_outputs(&mut self.model.graph, &options.dropped_outputs)?;
-        interface::pin(&mut self.model.graph, options)
+        interface::set_inputs(&mut self.model, options, host)
     }
 
     /// All nodes change their opset at once, so this is one step.
     fn convert_opset(&mut self, opset: i64, options: &Options, host: &dyn Host) -> Result<()> {
         let current = self.model.graph.opset;
-        if opset == current {
-            return Ok(());
-        }
         let subject = |_: &_| format!("the change from opset {current} to {opset}");
-        let convert = |model: &mut Model| opset::raise_opset(model, opset, options, host);
-        self.ledger.edit(&mut self.model, &CONVERT_OPSET, subject, convert).unwrap_or(Ok(()))
+        let convert = |model: &mut Model| opset::convert(model, opset, options, host);
+        let warning = self.ledger.edit(&mut self.model, &CONVERT_OPSET, subject, convert).transpose()?;
+        self.report.warnings.extend(warning.flatten());
+        Ok(())
     }
 
     /// Sweeps until nothing changes. The passes that plan ahead run only then, on facts that are complete.

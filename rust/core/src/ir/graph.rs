@@ -207,6 +207,14 @@ impl Graph {
         id
     }
 
+    /// Puts the inputs of `scope` in this order. Those that are left out must be unused, and are removed.
+    pub fn retain_inputs(&mut self, scope: ScopeId, kept: &[ValueId]) {
+        let former = std::mem::replace(&mut self.scopes[scope.index()].inputs, kept.to_vec());
+        former.iter().for_each(|id| self.values[id.index()].is_input = false);
+        kept.iter().for_each(|id| self.values[id.index()].is_input = true);
+        self.remove_unused(former);
+    }
+
     /// Turns every input of `scope` that has a default into a constant.
     pub fn fix_defaults(&mut self, scope: ScopeId) {
         self.scopes[scope.index()].inputs.retain(|id| {

@@ -5,7 +5,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::open_scopes;
 use crate::dim::{Dim, Symbol};
-use crate::ir::{Declaration, DeclaredDim, Extent, Graph, Name, Op, Scope, ScopeId, TensorType, Value, ValueId};
+use crate::ir::{Declaration, DeclaredDim, Extent, Graph, Name, Op, Scope, ScopeId, Value, ValueId};
 
 /// A longer formula is no help to a reader.
 const MAX_FORMULA: usize = 96;
@@ -29,6 +29,12 @@ pub fn annotate(graph: &mut Graph, distinct_dims: bool, is_resized: bool) {
             graph.declare_output(scope, slot, Some(declaration));
         }
     }
+}
+
+/// The shapes as `value_info` would have them.
+pub fn shapes(graph: &Graph, values: &[Value], distinct_dims: bool) -> Vec<Option<Vec<DeclaredDim>>> {
+    let mut namer = Namer::new(graph, distinct_dims);
+    values.iter().map(|&value| namer.shape(value)).collect()
 }
 
 /// What a model states about the output of an unknown operator is all that anyone knows.
@@ -89,20 +95,26 @@ impl Namer {
         let unmodelled = value.declaration().map(|stored| stored.unmodelled.clone()).unwrap_or_default();
         let is_listed = !unmodelled.is_empty() || (value.any_producer().is_some() && !value.is_output());
         let dtype = value.dtype().ok().filter(|_| is_listed)?;
-        let shape = value.shape().ok().map(|shape| shape.iter().map(|dim| self.extent(dim).into()).collect());
-        Some(Declaration { unmodelled, ..Declaration::of_tensor(Some(dtype), shape) })
+        Some(Declaration { unmodelled, ..Declaration::of_tensor(Some(dtype), self.shape(value)) })
+    }
+
+    fn shape(&mut self, value: Value) -> Option<Vec<DeclaredDim>> {
+        value.shape().ok().map(|shape| shape.iter().map(|dim| self.extent(dim).into()).collect())
     }
 
     /// The declaration stays, but for dims that always have one size, and for what it leaves out.
     fn output(&self, value: Value, declared: &Declaration, is_main: bool, is_resized: bool) -> Declaration {
         let mut declaration = declared.clone();
-        if !declaration.is_typed() && value.dtype().is_ok() && is_main {
-            declaration.tensor = Some(TensorType { dtype: value.dtype().ok(), ..TensorType::default() });
+        // ONNX infers the type of a subgraph's output from the node that computes it, and a constant has none.
+        let is_untyped = declared.dtype().is_none() && declared.other_type.is_empty();
+        let is_spelled_out = is_main || (is_untyped && value.constant().is_ok());
+        if is_untyped && is_spelled_out && value.dtype().is_ok() {
+            declaration.tensor.get_or_insert_default().dtype = value.dtype().ok();
         }
         let (Some(tensor), Ok(shape)) = (&mut declaration.tensor, value.shape()) else { return declaration };
         let Some(dims) = &mut tensor.shape else {
             let stated = |dim| DeclaredDim::from(self.stated(dim).unwrap_or_default());
-            tensor.shape = is_main.then(|| shape.iter().map(stated).collect());
+            tensor.shape = is_spelled_out.then(|| shape.iter().map(stated).collect());
             return declaration;
         };
         let is_comparable = dims.len() == shape.len();

@@ -34,10 +34,6 @@ const LOWEST_TARGET: i64 = 11;
 /// Before opset 14, a 0 in the target of a Reshape copies a dim of its input.
 const EMPTY_AXIS: Reason = Reason("it would be wrong where a dim is 0");
 
-pub fn raise_opset(model: &mut Model, opset: i64, options: &Options, host: &dyn Host) -> Result<()> {
-    convert(model, opset, options, host).map(drop)
-}
-
 /// Returns a warning for the user, if there is one. After an error the model is half converted, and of no use.
 pub fn convert(model: &mut Model, opset: i64, options: &Options, host: &dyn Host) -> Result<Option<String>> {
     let current = model.graph.opset;
@@ -51,7 +47,6 @@ pub fn convert(model: &mut Model, opset: i64, options: &Options, host: &dyn Host
 
 /// The opset closest to `wanted` to which the model can be converted, with no warning. That may be its own.
 /// Conversions are tried on a copy of the graph without its weights.
-#[allow(dead_code)]
 pub fn reachable(model: &Model, wanted: i64, options: &Options, host: &dyn Host) -> Result<i64> {
     let current = model.graph.opset;
     let mut wanted = lost_kernel(&model.graph, wanted).map_or(wanted, |(_, since)| since - 1);
@@ -63,6 +58,13 @@ pub fn reachable(model: &Model, wanted: i64, options: &Options, host: &dyn Host)
         wanted = refusal.nearest;
     }
     Ok(wanted)
+}
+
+/// Simplifying may remove a node that cannot be lowered. Otherwise it comes second, since it would write operators
+/// of the higher opset.
+pub fn should_simplify_first(model: &Model, opset: i64, options: &Options, host: &dyn Host) -> Result<bool> {
+    let is_lowering = opset < model.graph.opset && obstacle(model, opset).is_none();
+    Ok(is_lowering && reachable(model, opset, options, host)? != opset)
 }
 
 /// The first operator that onnxruntime could no longer run on the way up to `target`, and from which opset on.

@@ -1,10 +1,19 @@
 //! The changes to inputs and outputs that the user asks for. They come before all else.
 
+macro_rules! refuse {
+    ($($message:tt)*) => { return Err(Error::Option(format!($($message)*))) };
+}
+
+mod cut;
+mod declare;
+
 use std::fmt::Display;
 
 use bstr::ByteSlice;
 use indexmap::IndexSet;
 
+pub use self::cut::set_inputs;
+pub use self::declare::declare_outputs;
 use crate::ir::{Declaration, DeclaredDim, Definition, Extent, Graph, Model, Name, ScopeId, Value, ValueId};
 use crate::{Error, Options, Result, dim, proto};
 
@@ -12,10 +21,6 @@ use crate::{Error, Options, Result, dim, proto};
 const MAX_LISTED: usize = 12;
 /// A metadata entry for a result in which every initializer that is left happens to be the default of an input.
 const DEFAULTS_MARK: (&str, &str) = ("fastsim.initializer_inputs", "defaults");
-
-macro_rules! refuse {
-    ($($message:tt)*) => { return Err(Error::Option(format!($($message)*))) };
-}
 
 fn listed(items: impl IntoIterator<Item = impl Display>) -> String {
     let items: Vec<String> = items.into_iter().map(|item| item.to_string()).collect();
