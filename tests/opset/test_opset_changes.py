@@ -99,12 +99,22 @@ def test_rows_that_are_wholly_masked_agree(masked):
     assert_close(run(fastsim.simplify(sample.model, opset=13).to_proto(), feeds), run(sample.model, feeds), "")
 
 
-def test_a_reshape_that_needs_its_zeros_is_refused():
-    nodes = "s = Shape(x) t = Gather(s, [1,0]) y = Reshape<allowzero=1>(x, t)"
-    model = build("float[N,M] x", nodes, 14)
-    with pytest.raises(fastsim.OptionError, match=r"Reshape is in the way.*opset=14, or nonempty_dims"):
-        fastsim.simplify(model, opset=13)
-    converted(model, 13, sizes=(1, 2), nonempty_dims=True)
+@pytest.mark.parametrize(
+    ("shape", "entries", "is_copied"),
+    [
+        ("N,2,3,M", "n, [6], m", False),
+        ("N,6,M", "n, [2,3], m", False),
+        ("2,3,N,4,M", "[6], n, [2,2,1], m", False),
+        ("N,M", "m, n", True),
+        ("N,M,2", "m, [2], n", True),
+    ],
+)
+def test_a_reshape_keeps_its_zeros(shape, entries, is_copied):
+    n, m = (shape.split(",").index(name) for name in "NM")
+    sizes = f"s = Shape(x) n = Gather(s, [{n}]) m = Gather(s, [{m}])"
+    model = build(f"float[{shape}] x", f"{sizes} t = Concat<axis=0>({entries}) y = Reshape<allowzero=1>(x, t)", 14)
+    assert ("Expand" in operators(converted(model, 11))) == is_copied
+    assert "Expand" not in operators(converted(model, 13, sizes=(1, 2), nonempty_dims=True))
 
 
 def test_a_refusal_gives_the_lowest_opset_for_the_whole_model():

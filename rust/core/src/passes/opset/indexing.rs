@@ -1,9 +1,7 @@
 //! Operators that move elements, and the lists of axes and sizes that went from attributes to inputs.
 
-use super::EMPTY_AXIS;
 use super::resize::constant;
 use super::sketch::Sketch;
-use crate::dim::Dim;
 use crate::ir::{DType, Known, Node, Op, Reason, Tensor, ensure, normalize_axes};
 use crate::rewrite::{Draft, Expr, Rewrite};
 
@@ -125,31 +123,6 @@ pub fn slice_shape(node: Node) -> Rewrite {
     }
     let [start, end] = bounds.map(|bound| Tensor::list(&[bound]));
     Ok(node.make(Op::Slice, [node.make(Op::Shape, [node.input(0)])]).input(1, start).input(2, end).into())
-}
-
-/// Without `allowzero`, an entry that may be 0 is right only where the input has the same dim, or as the one -1.
-pub fn copy_zeros(node: Node) -> Rewrite {
-    let draft = node.draft().without_attribute("allowzero");
-    if !node.flag("allowzero") {
-        return Ok(draft.into());
-    }
-    let (source, target) = (node.input(0).shape().ok(), node.input(1).elements());
-    // A 0 beside a -1 is not allowed, and a tensor with elements has no empty shape.
-    let has_elements = source.is_some_and(|shape| shape.iter().all(Dim::is_nonzero));
-    if has_elements || target.as_ref().is_ok_and(|target| target.iter().any(|entry| *entry == -1)) {
-        return Ok(draft.into());
-    }
-    let target = target.map_err(|_| EMPTY_AXIS)?;
-    let may_be_zero: Vec<usize> = (0..target.len()).filter(|&axis| !target[axis].is_nonzero()).collect();
-    if may_be_zero.iter().all(|&axis| source.and_then(|shape| shape.get(axis)) == Some(&target[axis])) {
-        return Ok(draft.into());
-    }
-    let sketch = Sketch::new(node);
-    let wanted = sketch.input(1)?;
-    if let [only] = may_be_zero[..] {
-        return Ok(draft.input(1, wanted.updated(&[only as i64], sketch.list(&[-1]))).into());
-    }
-    Err(EMPTY_AXIS)
 }
 
 pub fn write_out_triangle(node: Node) -> Rewrite {

@@ -13,6 +13,7 @@ mod indexing;
 mod layers;
 mod legacy;
 mod norms;
+mod reshape;
 mod resize;
 mod signature;
 mod sketch;
@@ -64,7 +65,9 @@ pub fn reachable(model: &Model, wanted: i64, options: &Options, host: &dyn Host)
 /// of the higher opset.
 pub fn should_simplify_first(model: &Model, opset: i64, options: &Options, host: &dyn Host) -> Result<bool> {
     let is_lowering = opset < model.graph.opset && obstacle(model, opset).is_none();
-    Ok(is_lowering && reachable(model, opset, options, host)? != opset)
+    // Such a Reshape may take several nodes, through which less is known of the dims.
+    let is_costly = || opset < 14 && model.graph.main().all_nodes().any(|node| node.flag("allowzero"));
+    Ok(is_lowering && (is_costly() || reachable(model, opset, options, host)? != opset))
 }
 
 /// The first operator that onnxruntime could no longer run on the way up to `target`, and from which opset on.

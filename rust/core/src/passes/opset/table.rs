@@ -13,7 +13,7 @@ use std::sync::LazyLock;
 
 use rustc_hash::FxHashMap;
 
-use super::{activations, attention, indexing, layers, legacy, norms, resize, types};
+use super::{activations, attention, indexing, layers, legacy, norms, reshape, resize, types};
 use crate::ir::Node;
 use crate::rewrite::Rewrite;
 
@@ -124,7 +124,7 @@ static CHANGES: &[Change] = &[
     same(14, "Add CumSum Div GRU Identity LSTM Mul RNN Relu Sub"),
     both(14, "BatchNormalization", norms::batch_is_inference, norms::batch_is_inference),
     down(14, "HardSwish", activations::hard_swish),
-    down(14, "Reshape", indexing::copy_zeros),
+    down(14, "Reshape", reshape::copy_zeros),
     down(14, "Trilu", indexing::write_out_triangle),
     same(15, "BatchNormalization Pow"),
     down(15, "CastLike", types::cast_like_to_cast),
