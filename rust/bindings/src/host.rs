@@ -68,10 +68,6 @@ impl Host for PythonHost {
         self.ask(|host| host.call_method1("infer_types", (model,))?.extract())
     }
 
-    fn convert_opset(&self, model: &[u8], opset: i64) -> Answer<Vec<u8>> {
-        self.ask(|host| host.call_method1("convert_opset", (model, opset))?.extract())
-    }
-
     fn spell(&self, option: &str, values: &[&str]) -> String {
         let spelt = call(|py| self.object.call_method1(py, "spell", (option, values.to_vec()))?.extract(py));
         spelt.unwrap_or_else(|_| option.into())

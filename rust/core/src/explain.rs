@@ -2,11 +2,11 @@
 
 use indexmap::{IndexMap, IndexSet};
 
-use crate::Host;
 use crate::dim::Symbol;
 use crate::ir::{Graph, NEWEST_OPSET, Node, OLDEST_OPSET, Op, Reason, Status, Value};
 use crate::passes::fold::{self, Obstacles};
 use crate::rewrite::{Ban, Ledger};
+use crate::{Host, rules};
 
 /// The nodes of one operator that stay for the same reason.
 pub struct Explanation {
@@ -53,7 +53,12 @@ impl Explainer<'_> {
     }
 
     fn reason(&self, node: Node) -> String {
-        if let Some(reason) = self.closed(node).or_else(|| self.unfolded(node)).or_else(|| self.withheld(node)) {
+        if let Some(reason) = self.closed(node).or_else(|| self.unfolded(node)) {
+            return reason;
+        }
+        // An attention is known by its Softmax, but matched at the product that follows.
+        let node = rules::product_after(node).unwrap_or(node);
+        if let Some(reason) = self.withheld(node) {
             return reason;
         }
         let mut rules = self.ledger.rules.tried_on(node.op()).rev();
@@ -101,6 +106,7 @@ impl Explainer<'_> {
             let option = match ban {
                 Ban::Skip => "skip",
                 Ban::Exact => "exact",
+                Ban::Target => "target",
             };
             Some(format!("the rule {} would remove it, but {} turns that off", rule.name, self.host.spell(option, &[])))
         })

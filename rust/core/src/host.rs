@@ -25,9 +25,6 @@ pub trait Host {
     /// Returns the model with the types of its outputs filled in by ONNX's own inference.
     fn infer_types(&self, model: &[u8]) -> Answer<Vec<u8>>;
 
-    /// Returns the model converted to a later opset.
-    fn convert_opset(&self, model: &[u8], opset: i64) -> Answer<Vec<u8>>;
-
     /// Called every few milliseconds of work. An error abandons the run.
     fn poll(&self) -> Result<()>;
 
@@ -68,10 +65,6 @@ impl Host for Isolated {
 
     fn infer_types(&self, _: &[u8]) -> Answer<Vec<u8>> {
         Ok(Err("the onnx package is not available".into()))
-    }
-
-    fn convert_opset(&self, model: &[u8], _: i64) -> Answer<Vec<u8>> {
-        self.infer_types(model)
     }
 
     fn poll(&self) -> Result<()> {

@@ -19,6 +19,7 @@ pub mod proto;
 mod report;
 mod rewrite;
 mod rules;
+mod targets;
 mod validate;
 pub mod weights;
 

@@ -2,7 +2,7 @@
 
 use crate::explain::{Explainer, Explanation};
 use crate::infer::Inference;
-use crate::ir::{self, Model, NEWEST_OPSET, OLDEST_OPSET};
+use crate::ir::{self, Graph, Model, NEWEST_OPSET, OLDEST_OPSET, Op};
 use crate::notes::Findings;
 use crate::passes::fold::{self, Budget};
 use crate::passes::sweep::sweep;
@@ -118,12 +118,13 @@ impl Simplified {
     fn converge(&mut self, budget: Budget, options: &Options, host: &dyn Host) -> Result<()> {
         let mut inference = Inference::new(&mut self.model.graph, &self.model.opset_imports, options, host);
         let (nodes, values, _) = self.model.graph.capacity();
+let most_nodes = count_nodes(&self.model.graph);
         self.ledger.limit = self.ledger.limit.min(self.ledger.steps + MAX_STEPS_PER_NODE * (nodes + values) as u64 + 1);
         loop {
             let (Model { graph, opset_imports, .. }, ledger) = (&mut self.model, &mut self.ledger);
             dce::remove_dead_code(graph, ledger);
-            let steps = ledger.steps;
-            self.findings.out_of_reach = sweep(graph, &mut inference, ledger)?;
+            graph.policy.spare_nodes = most_nodes.saturating_sub(count_nodes(graph));
+let steps = ledger.steps; self.findings.out_of_reach = sweep(graph, &mut inference, ledger)?;
             self.report.sweeps += 1;
             let mut has_more = false;
             if ledger.steps == steps {
@@ -162,4 +163,9 @@ impl Simplified {
         let (graph, ledger, obstacles) = (&self.model.graph, &self.ledger, &self.findings.obstacles);
         Explainer { graph, ledger, obstacles, host }.objections(rule)
     }
+}
+
+/// Constant nodes stand for initializers, and do not count.
+fn count_nodes(graph: &Graph) -> usize {
+    graph.main().all_nodes().filter(|node| node.op() != Op::Constant).count()
 }

@@ -3,6 +3,7 @@
 use crate::ir::{Model, Op, Policy};
 use crate::rewrite::{Accuracy, Ban, Rule, RuleSet};
 use crate::rules::table::CONVERT_OPSET;
+use crate::targets::Profile;
 use crate::{Error, Host, Options, Result, rules};
 
 pub fn rule_set(own_rules: Vec<Rule>, options: &Options, host: &dyn Host) -> Result<RuleSet> {
@@ -18,6 +19,8 @@ pub fn rule_set(own_rules: Vec<Rule>, options: &Options, host: &dyn Host) -> Res
     Ok(RuleSet::new(all, |rule| {
         if is_skipped(rule) {
             Some(Ban::Skip)
+        } else if Profile::of(options.target).turns_off(&rule.name) {
+            Some(Ban::Target)
         } else {
             (options.exact && rule.accuracy != Accuracy::Exact).then_some(Ban::Exact)
         }
@@ -38,7 +41,7 @@ pub fn policy(model: &Model, options: &Options) -> Result<Policy> {
     }
     options.keep.iter().try_for_each(|name| ensure_operator(model, name))?;
     let kept = Op::ALL.iter().copied().filter(|op| options.keep.iter().any(|name| name == op.name())).collect();
-    Ok(Policy { kept, reuses_data_files: options.reuse_weights, folds_quantize: options.fold_quantize })
+    Ok(Policy { kept, reuses_data_files: options.reuse_weights, folds_quantize: options.fold_quantize, spare_nodes: 0 })
 }
 
 /// A misspelt operator would be kept, or forbidden, without any effect.

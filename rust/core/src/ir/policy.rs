@@ -10,6 +10,8 @@ pub struct Policy {
     pub reuses_data_files: bool,
     /// Whether a weight's QuantizeLinear may be folded. TensorRT needs it, beside its DequantizeLinear.
     pub folds_quantize: bool,
+    /// How many nodes the run has saved so far. A patch that does work for others too may spend them.
+    pub spare_nodes: usize,
 }
 
 /// A copy of a constant for each reader may cost as much as a node does, or this little in all.

@@ -8,6 +8,7 @@ use rustc_hash::FxHashMap;
 use crate::dim::Dim;
 use crate::ir::{DType, Fact, Node, Op, ScopeId, Tensor, Value, ValueId};
 use crate::rewrite::{Expr, Patch};
+use crate::rules::frames_group_norm;
 
 /// Longer lists are not shapes, and are not rebuilt.
 const MAX_ENTRIES: usize = 16;
@@ -50,13 +51,14 @@ impl Sizes {
     }
 
     pub fn reuse(&self, node: Node) -> Option<Patch> {
-        self.find(node, symbolic_output(node)?.0.fact().clone()).map(Patch::forward)
+        let twin = self.find(node, symbolic_output(node)?.0.fact().clone());
+        twin.filter(|_| !frames_group_norm(node)).map(Patch::forward)
     }
 
     /// Another way to the same result, if it takes fewer nodes.
     pub fn shorten(&self, node: Node) -> Option<Patch> {
         let Some((output, contents)) = symbolic_output(node) else { return self.resolved_target(node) };
-        if output.dtype() != Ok(DType::I64) || contents.len() > MAX_ENTRIES {
+        if output.dtype() != Ok(DType::I64) || contents.len() > MAX_ENTRIES || frames_group_norm(node) {
             return None;
         }
         let routes = match output.rank().ok()? {
@@ -70,8 +72,9 @@ impl Sizes {
 
     /// A Reshape's target with -1 worked out is often a Shape that is there already.
     fn resolved_target(&self, reshape: Node) -> Option<Patch> {
-        let target =
-            reshape.optional_input(1).filter(|target| reshape.op() == Op::Reshape && target.constant().is_err())?;
+        let target = reshape.optional_input(1).filter(|target| {
+            reshape.op() == Op::Reshape && target.constant().is_err() && !frames_group_norm(reshape)
+        })?;
         let (stated, from, to) =
             (target.contents().ok()?, reshape.input(0).shape().ok()?, reshape.output().shape().ok()?);
         let is_safe =

@@ -26,7 +26,9 @@ type Proposal<'r> = (&'r Rule, Patch);
 pub fn sweep(graph: &mut Graph, inference: &mut Inference, ledger: &mut Ledger) -> Result<OutOfReach> {
     let (constants, twins, sizes, out_of_reach) = Default::default();
     let rules = &*ledger.rules.clone();
-    let mut sweep = Sweep { rules, inference, ledger, constants, twins, sizes, out_of_reach, visits: 0 };
+    let impatient_steps = Some(ledger.steps);
+    let mut sweep =
+        Sweep { impatient_steps, rules, inference, ledger, constants, twins, sizes, out_of_reach, visits: 0 };
     sweep.scope(graph, ScopeId::MAIN)?;
     weights::checkpoint().map(|()| sweep.out_of_reach)
 }
@@ -40,6 +42,8 @@ struct Sweep<'a, 'h> {
     sizes: Sizes,
     out_of_reach: OutOfReach,
     visits: u64,
+    /// The ledger's steps as the sweep began, until a patient rule has found that there were no more.
+    impatient_steps: Option<u64>,
 }
 
 impl<'a> Sweep<'a, '_> {
@@ -104,8 +108,15 @@ impl<'a> Sweep<'a, '_> {
         if !node.is_open() || self.ledger.is_spent() {
             return None;
         }
-        self.rules.tried_on(node.op()).find_map(|rule| match rule.needs_beyond(node.opset()) {
-            None => Some((rule, rule.propose(node).ok()?)),
+        // After any change there is another sweep, so a rule that waits gets its turn.
+        let is_quiet = self.impatient_steps.is_none_or(|steps| steps == self.ledger.steps);
+        let mut rules = self.rules.tried_on(node.op()).filter(|rule| is_quiet || !rule.is_patient);
+        rules.find_map(|rule| match rule.needs_beyond(node.opset()) {
+            None => {
+                let patch = rule.propose(node).ok()?;
+                self.impatient_steps.take_if(|_| rule.is_patient);
+                Some((rule, patch))
+            }
             Some((op, opset)) => {
                 if !self.out_of_reach.contains(&(opset, op.name())) && rule.propose(node).is_ok() {
                     self.out_of_reach.insert((opset, op.name()));

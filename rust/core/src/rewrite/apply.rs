@@ -10,6 +10,7 @@ use crate::ir::{Elements, Graph, Label, Name, NodeId, Place, ScopeId, Tensor, Va
 
 /// Returns the nodes that are new or changed, in order.
 pub fn apply(graph: &mut Graph, anchor: NodeId, patch: Patch) -> Vec<NodeId> {
+    graph.policy.spare_nodes -= patch.debt;
     let mut builder = Builder::new(anchor, patch.ahead_of.unwrap_or(anchor));
     let absorbed: Vec<_> = patch.absorbed.iter().map(|(old, new)| builder.stand_in(graph, *old, new)).collect();
     let mut freed: Vec<ValueId> = absorbed.iter().flat_map(|&(old, new)| [old, new]).collect();

@@ -2,7 +2,7 @@
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::patch::Fate;
+use super::patch::{Allowance, Fate};
 use super::{Expr, Patch};
 use crate::ir::{Class, Graph, Known, Node, NodeId, Op, Tensor, User, Value, ValueId, ensure};
 
@@ -23,7 +23,7 @@ impl Patch {
                 "runtimes lack the operator for its type",
             )?;
         }
-        self.ensure_no_growth(anchor)?;
+        self.debt = self.ensure_no_growth(anchor)?;
         self.ahead_of = self.place(anchor)?;
         self.provisos.iter().try_for_each(|proviso| proviso())?;
         Ok(self)
@@ -35,14 +35,15 @@ impl Patch {
         self.freed(anchor, limit).len() as isize - (heir + self.drafts().len()) as isize
     }
 
-    fn ensure_no_growth(&self, anchor: Node) -> Known<()> {
+    /// Returns how many of the run's spare nodes that takes.
+    fn ensure_no_growth(&self, anchor: Node) -> Known<usize> {
         let graph = anchor.graph;
         let copies = match &self.fate {
             // The Identity nodes take the place of the If, and of its other branch.
             Fate::Inline(scope) => {
                 let branch = graph.scope(*scope);
                 let pairs = anchor.output_slots().zip(branch.outputs()).filter_map(|(old, new)| Some((old?, new)));
-                return count_copies(pairs, |_, new| new.scope() != branch).map(drop);
+                return count_copies(pairs, |_, new| new.scope() != branch).map(|_| 0);
             }
             _ => {
                 let forwarded =
@@ -53,8 +54,13 @@ impl Patch {
         // An Identity that gives way to another would do so for ever.
         ensure(copies == 0 || anchor.op() != Op::Identity, OUTPUT_NEEDS_NODE)?;
         let added = copies + self.drafts().len() + usize::from(matches!(self.fate, Fate::Become(_)));
-        let is_covered = self.may_add_nodes || added <= 1 || self.freed(anchor, added).len() >= added;
-        ensure(is_covered, if copies > 0 { OUTPUT_NEEDS_NODE } else { "it would add more nodes than it removes" })
+        if added <= 1 || self.allowance == Allowance::Any {
+            return Ok(0);
+        }
+        let debt = added.saturating_sub(self.freed(anchor, added).len());
+        let spare = if self.allowance == Allowance::Spare { graph.policy.spare_nodes } else { 0 };
+        ensure(debt <= spare, if copies > 0 { OUTPUT_NEEDS_NODE } else { "it would add more nodes than it removes" })?;
+        Ok(debt)
     }
 
     /// The values that give way to others.

@@ -17,7 +17,17 @@ pub struct Patch {
     pub(super) provisos: Vec<Box<dyn Fn() -> Known<()>>>,
     /// The node ahead of which the new ones go, where the check has found that the anchor is too late.
     pub(super) ahead_of: Option<NodeId>,
-    pub(super) may_add_nodes: bool,
+    pub(super) allowance: Allowance,
+    /// How many of the run's spare nodes it takes, as the check has found.
+    pub(super) debt: usize,
+}
+
+/// How many nodes a patch may add beyond those that it removes.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Allowance {
+    None,
+    Spare,
+    Any,
 }
 
 /// What happens to the anchor.
@@ -52,7 +62,7 @@ pub struct Draft {
 
 impl Patch {
     fn new(fate: Fate) -> Self {
-        Self { fate, absorbed: Vec::new(), provisos: Vec::new(), ahead_of: None, may_add_nodes: false }
+        Self { fate, absorbed: Vec::new(), provisos: Vec::new(), ahead_of: None, allowance: Allowance::None, debt: 0 }
     }
 
     pub fn forward(value: impl Into<Expr>) -> Self {
@@ -86,7 +96,13 @@ impl Patch {
 
     /// Lifts the law that a patch adds no node. Only for what the user has asked for by name.
     pub fn even_if_larger(self) -> Self {
-        Self { may_add_nodes: true, ..self }
+        Self { allowance: Allowance::Any, ..self }
+    }
+
+    /// Says that some of the new nodes will be merged with those of like patches, such as a mask that all layers
+    /// read. The first patch may then add nodes, as long as the run stays within the number that it began with.
+    pub fn sharing_work(self) -> Self {
+        Self { allowance: Allowance::Spare, ..self }
     }
 
     /// What the anchor's heir reads or what stands for its outputs, then what stands for the absorbed values.

@@ -13,6 +13,9 @@ pub struct Rule {
     pub name: Cow<'static, str>,
     pub description: &'static str,
     pub accuracy: Accuracy,
+    /// Whether it waits until the other rules have simplified all that comes before a node. A large pattern that
+    /// is taken too early may have to leave out a part.
+    pub is_patient: bool,
     /// `None` for work that a pass does, because it must see more than a node and those before it.
     pub matcher: Option<Matcher>,
 }
@@ -45,17 +48,22 @@ pub enum On {
 impl Rule {
     /// A name for edits that a pass makes.
     pub const fn pass(name: &'static str, description: &'static str) -> Self {
-        Self { name: Cow::Borrowed(name), description, accuracy: Accuracy::Exact, matcher: None }
+        Self { name: Cow::Borrowed(name), description, accuracy: Accuracy::Exact, is_patient: false, matcher: None }
     }
 
     /// A rule that the sweep tries on the nodes `on`.
     pub const fn new(name: &'static str, on: On, rewrite: fn(Node) -> Rewrite, description: &'static str) -> Self {
         let matcher = Some(Matcher { on, rewrite, writes: None });
-        Self { name: Cow::Borrowed(name), description, accuracy: Accuracy::Exact, matcher }
+        Self { name: Cow::Borrowed(name), description, accuracy: Accuracy::Exact, is_patient: false, matcher }
     }
 
     pub const fn rounds(mut self) -> Self {
         self.accuracy = Accuracy::Rounds;
+        self
+    }
+
+    pub const fn patient(mut self) -> Self {
+        self.is_patient = true;
         self
     }
 

@@ -8,6 +8,7 @@ use crate::ir::Op;
 pub enum Ban {
     Skip,
     Exact,
+    Target,
 }
 
 #[derive(Default)]

@@ -88,17 +88,31 @@ pub fn merge_concats(outer: Node) -> Rewrite {
     Ok(outer.draft().inputs(operands).into())
 }
 
+/// Only where a node goes: tools that see the Split stay would find one more reader of its input, and no gain.
 pub fn concat_of_split(concat: Node) -> Rewrite {
-    let axis = concat.axis_or(0)?;
-    let whole_split_at = |(first, operand): (usize, Value)| {
-        let split = operand.produced_by(Op::Split).ok().filter(|split| split.axis_or(0) == Ok(axis))?;
-        let is_whole =
-            split.outputs().enumerate().all(|(index, part)| concat.optional_input(first + index) == Some(part));
-        is_whole.then_some((first, split.id))
-    };
-    let (first, split) = concat.inputs().enumerate().find_map(whole_split_at).ok_or(Reason::NO_MATCH)?;
-    let (split, mut operands) = (concat.graph.node(split), concat.inputs().collect::<Vec<_>>());
-    operands.splice(first..first + split.output_slots().len(), [split.input(0)]);
+    let (axis, count) = (concat.axis_or(0)?, concat.input_slots().len());
+    let (mut operands, mut slot, mut refusal) = (Vec::new(), 0, Reason::NO_MATCH);
+    while slot < count {
+        let is_whole = |split: &Node| {
+            let mut parts = split.outputs().enumerate();
+            split.axis_or(0) == Ok(axis) && parts.all(|(index, part)| concat.optional_input(slot + index) == Some(part))
+        };
+        let split = concat.input(slot).produced_by(Op::Split).ok().filter(is_whole);
+        let gains =
+            |split: &Node| split.output_slots().len() == count || split.outputs().all(|part| part.use_count() == 1);
+        match split.filter(gains) {
+            Some(split) => {
+                operands.push(split.input(0));
+                slot += split.output_slots().len();
+            }
+            None => {
+                refusal = split.map_or(refusal, |_| Reason("the Split would stay for its other readers"));
+                operands.push(concat.input(slot));
+                slot += 1;
+            }
+        }
+    }
+    ensure(!operands.iter().copied().eq(concat.inputs()), refusal.0)?;
     Ok(concat.draft().inputs(operands).into())
 }
 

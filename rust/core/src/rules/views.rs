@@ -2,10 +2,13 @@
 
 use std::ops::Range;
 
+use super::frames_group_norm;
 use super::transposes::{moves_only_unit_axes, transpose_of};
 use crate::dim::Dim;
 use crate::ir::{Class, Known, Node, Op, Permutation, Reason, Tensor, Value, ensure, matches};
 use crate::rewrite::{Patch, Rewrite};
+
+const GROUP_NORM: &str = "other tools find a group norm by this node";
 
 /// A constant target that reshapes `from` into the shape that `node` yields.
 fn constant_target(node: Node, from: &[Dim]) -> Known<Tensor> {
@@ -33,6 +36,7 @@ fn constant_target(node: Node, from: &[Dim]) -> Known<Tensor> {
 
 pub fn reshape_target(reshape: Node) -> Rewrite {
     matches(reshape.input(1).constant().is_err())?;
+    ensure(!frames_group_norm(reshape) || reshape.input(1).produced_by(Op::Shape).is_err(), GROUP_NORM)?;
     let target = constant_target(reshape, reshape.input(0).shape().unwrap_or_default())?;
     Ok(reshape.draft().input(1, target).without_attribute("allowzero").into())
 }
@@ -63,6 +67,7 @@ pub fn merge_views(outer: Node) -> Rewrite {
         return Ok(Patch::forward(source));
     }
     outer.input(0).ensure_private()?;
+    ensure(!frames_group_norm(inner) && !frames_group_norm(outer), GROUP_NORM)?;
     ensure(!is_attention_mask(inner, outer), "onnxruntime finds attention layers by these two Unsqueezes of the mask")?;
     if let (Ok(_), Some(axes)) = (source.shape(), unit_axes_beyond(to, from)) {
         return Ok(outer.make(Op::Unsqueeze, [source]).axes(axes).into());
@@ -142,14 +147,22 @@ fn runs_of(fine: &[Dim], coarse: &[Dim]) -> Option<Vec<Range<usize>>> {
     (start == fine.len()).then_some(runs)
 }
 
-/// A Shape is best read early: the tensor that it leaves may then be fused away.
+/// A tensor that only one node reads can be fused away, by us or by the next tool. So a Shape leaves a tensor to
+/// its one other reader, or to none, and moves only to a tensor where it is in nobody's way.
 pub fn shape_source(shape: Node) -> Rewrite {
     const MAX_STEPS: usize = 64;
-    let dims = shape.input(0).shape()?;
+    let (left, dims) = (shape.input(0), shape.input(0).shape()?);
     let earlier = |value: &Value| {
         let producer = value.producer().ok().filter(|producer| producer.scope() == shape.scope())?;
         producer.inputs().take(3).find(|input| input.shape() == Ok(dims) && input.dtype().is_ok()).map(|input| input.id)
     };
-    let chain = std::iter::successors(Some(shape.input(0)), |value| earlier(value).map(|id| shape.graph.value(id)));
-    Ok(Patch::rewire(shape, 0, chain.skip(1).take(MAX_STEPS).last().ok_or(Reason::NO_MATCH)?))
+    let chain = std::iter::successors(Some(left), |value| earlier(value).map(|id| shape.graph.value(id)));
+    let sources: Vec<Value> = chain.skip(1).take(MAX_STEPS).collect();
+    matches(!sources.is_empty())?;
+    ensure(!frames_group_norm(shape), GROUP_NORM)?;
+    let is_harmless =
+        |source: &&Value| left.use_count() == 1 || source.any_producer().is_none() || source.use_count() > 1;
+    let source =
+        sources.iter().rfind(is_harmless).ok_or(Reason("it would stand between two nodes that may be fused"))?;
+    Ok(Patch::rewire(shape, 0, *source))
 }

@@ -1,0 +1,75 @@
+//! Attention and rotary embedding, written out. They are matched by what their axes mean, so any chain of views
+//! that puts the heads in place will do. `docs/attention.md` has the forms, and what becomes of a mask.
+
+mod block;
+mod heads;
+mod logits;
+mod mask;
+mod pairs;
+mod rotary;
+
+pub use block::product_after;
+
+use crate::dim::Dim;
+use crate::ir::Op::{self, *};
+use crate::ir::{Class, DType, Known, Node, Reason, Value, ensure};
+use crate::rewrite::On::Ops;
+use crate::rewrite::{Expr, Rule};
+
+#[rustfmt::skip]
+pub(super) static RULES: &[Rule] = &[
+    Rule::new("rotary-embedding", Ops(&[Add, Concat, Flatten, Reshape]), rotary::rotary_embedding,
+        "Recognise RotaryEmbedding").rounds().writes(RotaryEmbedding, 23).patient(),
+    Rule::new("attention", Ops(&[MatMul]), block::attention,
+        "Recognise Attention, with its cache and grouped heads").rounds().writes(Attention, 23).patient(),
+];
+
+/// No pattern is followed further back than this, which keeps the rules local.
+const MAX_STEPS: usize = 16;
+
+fn ensure_usual_type(value: Value) -> Known<DType> {
+    let dtype = value.dtype()?;
+    ensure(matches!(dtype, DType::F16 | DType::F32), "its type is not float32 or float16").map(|()| dtype)
+}
+
+/// The `x` and the factor of `x * factor` or `x / divisor`.
+fn scaled(node: Node<'_>) -> Known<(Value<'_>, f64)> {
+    let keeps_rank = |x: Value| super::ensure_same_shape(node, x);
+    match node.op() {
+        Op::Mul => super::in_either_order(node, |x, by| Ok((x, by.scalar()?.to_f64(), keeps_rank(x)?))),
+        Op::Div => Ok((node.input(0), 1.0 / node.input(1).scalar()?.to_f64(), keeps_rank(node.input(0))?)),
+        _ => Err(Reason::NO_MATCH),
+    }
+    .map(|(x, factor, ())| (x, factor))
+}
+
+/// `value`, then each earlier tensor of which it is a view.
+fn views_of(value: Value<'_>) -> impl Iterator<Item = Value<'_>> {
+    let viewed = |value: &Value<'_>| {
+        value.producer().ok().filter(|node| node.op().class() == Class::View).map(|node| node.input(0).id)
+    };
+    std::iter::successors(Some(value), move |it| viewed(it).map(|id| value.graph.value(id))).take(MAX_STEPS)
+}
+
+/// The size of one axis of `value`, as a list of one entry.
+fn size_of(near: Node, value: Value, axis: usize) -> Known<Expr> {
+    Ok(match value.shape()?[axis].fixed() {
+        Some(size) => crate::ir::Tensor::list(&[size]).into(),
+        None => near.make(Op::Shape, [value]).attribute("start", axis as i64).attribute("end", axis as i64 + 1).into(),
+    })
+}
+
+/// The lists joined, as a constant if they all are.
+fn list_of(near: Node, sizes: Vec<Expr>) -> Expr {
+    let fixed = |size: &Expr| if let Expr::Constant(list) = size { list.integers().ok() } else { None };
+    match sizes.iter().map(fixed).collect::<Option<Vec<_>>>() {
+        Some(lists) => crate::ir::Tensor::list(&lists.concat()).into(),
+        None => near.make(Op::Concat, sizes).attribute("axis", 0).into(),
+    }
+}
+
+/// `shape` with leading axes of size 1, as broadcasting sees it.
+fn padded<const RANK: usize>(shape: &[Dim]) -> Known<[Dim; RANK]> {
+    let missing = RANK.checked_sub(shape.len()).ok_or(Reason("an operand has too many axes"))?;
+    Ok(std::array::from_fn(|axis| axis.checked_sub(missing).map_or(Dim::ONE, |own| shape[own].clone())))
+}

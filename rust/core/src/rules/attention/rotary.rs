@@ -1,0 +1,176 @@
+//! Pairs of features, each turned by an angle that depends on its token, as one RotaryEmbedding.
+
+use super::heads::{BY_HEAD, BY_TOKEN, FEATURES, HEADS, Heads, Order, Passing, transposed, unmerged};
+use super::pairs::{Pairing, UNEQUAL, cut_from};
+use super::{ensure_usual_type, list_of, padded, size_of, views_of};
+use crate::dim::Dim;
+use crate::ir::{Known, Node, Op, Param, Reason, Tensor, User, Value, ensure, matches};
+use crate::rewrite::{Expr, Patch, Rewrite};
+use crate::rules::in_either_order;
+
+/// A cosine and a sine for each pair of `x`.
+struct Rotation<'g> {
+    x: Value<'g>,
+    pairing: Pairing,
+    tables: [Value<'g>; 2],
+    /// Whether the tables have an entry for each feature, and so each twice.
+    is_doubled: bool,
+}
+
+pub fn rotary_embedding(anchor: Node) -> Rewrite {
+    matches(anchor.output().rank()? == 4)?;
+    if let Ok((rotation, whole)) = Rotation::of_a_part(anchor) {
+        return rotation.patch(anchor, whole);
+    }
+    let rotation = Rotation::at(anchor.output())?;
+    let will_be_joined =
+        |(user, _)| matches!(user, User::Node(user) if Rotation::of_a_part(anchor.graph.node(user)).is_ok());
+    matches(!anchor.output().uses().all(will_be_joined))?;
+    rotation.patch(anchor, rotation.x)
+}
+
+/// The other factor of a product in which `known` accepts one, and what it made of that.
+fn factor_beside<'g, T>(product: Value<'g>, known: impl Fn(Value<'g>) -> Known<T>) -> Known<(T, Value<'g>)> {
+    in_either_order(product.only_from(Op::Mul)?, |one, other| Ok((known(one)?, other)))
+}
+
+fn unviewed(value: Value<'_>) -> Value<'_> {
+    views_of(value).last().unwrap_or(value)
+}
+
+impl<'g> Rotation<'g> {
+    fn at(value: Value<'g>) -> Known<Self> {
+        match value.produced_by(Op::Add) {
+            Ok(sum) => Self::of_whole(sum),
+            Err(_) => Self::of_members(value),
+        }
+    }
+
+    /// `x * cos + join(-second, first) * sin`.
+    fn of_whole(sum: Node<'g>) -> Known<Self> {
+        let shape = sum.output().shape()?;
+        in_either_order(sum, |straight, crossed| {
+            let ((pairing, x), sin) = factor_beside(crossed, |turned| {
+                let (pairing, [negated, first]) = Pairing::joined_at(turned)?;
+                let x = pairing.source(first, 0, shape)?;
+                let second = unviewed(negated).produced_by(Op::Neg)?.input(0);
+                matches(pairing.source(second, 1, shape)? == x && turned.shape()? == shape).map(|()| (pairing, x))
+            })?;
+            let ((), cos) = factor_beside(straight, |operand| matches(operand == x))?;
+            Ok(Self { x, pairing, tables: [cos, sin], is_doubled: true })
+        })
+    }
+
+    /// `join(first * cos - second * sin, second * cos + first * sin)`.
+    fn of_members(joined: Value<'g>) -> Known<Self> {
+        let (shape, (pairing, members)) = (joined.shape()?, Pairing::joined_at(joined)?);
+        let [difference, sum] = members.map(unviewed);
+        let half = [&shape[..FEATURES], &[shape[FEATURES].floor_div(&2.into())]].concat();
+        let term = |product: Value<'g>, which| {
+            let member =
+                |part: Value<'g>| matches(part.shape()? == half).and_then(|()| pairing.source(part, which, shape));
+            matches(product.shape()? == half).and_then(|()| factor_beside(product, member))
+        };
+        let difference = difference.only_from(Op::Sub)?;
+        let ((x, cos), (also_x, sin)) = (term(difference.input(0), 0)?, term(difference.input(1), 1)?);
+        in_either_order(sum.only_from(Op::Add)?, |straight, crossed| {
+            matches(also_x == x && term(straight, 1)? == (x, cos) && term(crossed, 0)? == (x, sin))
+        })?;
+        Ok(Self { x, pairing, tables: [cos, sin], is_doubled: false })
+    }
+
+    /// The rotation of the first features of a tensor that `concat` joins to the rest of them, and that tensor.
+    fn of_a_part(concat: Node<'g>) -> Known<(Self, Value<'g>)> {
+        matches(concat.op() == Op::Concat && concat.input_slots().len() == 2 && concat.axis_or(0)? == FEATURES)?;
+        matches(concat.input(0).rank()? == 4)?;
+        let (whole, rest, step) = cut_from(concat.input(1))?;
+        let rotation = Self::at(concat.input(0))?;
+        concat.input(0).ensure_private()?;
+        matches(whole.rank()? == 4 && step == 1 && whole.shape()?[FEATURES] == rest.end)?;
+        matches(cut_from(rotation.x)? == (whole, 0..rest.start, 1)).map(|()| (rotation, whole))
+    }
+
+    /// The arrangement of `x` in which the tables are the same for all heads.
+    fn order(&self) -> Known<Order> {
+        let (shape, tables) = (self.x.shape()?, [self.tables[0].shape()?, self.tables[1].shape()?]);
+        let is_heads = |axis: usize| {
+            shape[axis].fixed() > Some(0) && tables.iter().all(|table| padded::<4>(table).is_ok_and(|it| it[axis] == 1))
+        };
+        let order = [BY_HEAD, BY_TOKEN].into_iter().find(|order| is_heads(order[HEADS]));
+        order.ok_or(Reason("its angles differ from head to head"))
+    }
+
+    /// `whole` is `x`, or has it as its first features.
+    fn patch(&self, anchor: Node, whole: Value<'g>) -> Rewrite {
+        ensure_usual_type(whole)?;
+        let (order, shape) = (self.order()?, padded::<4>(whole.shape()?)?);
+        let sizes = order.map(|axis| shape[axis].clone());
+        let fixed = |dim: &Dim| dim.fixed().filter(|&size| size > 0).ok_or(Reason::NO_MATCH);
+        let (heads, features, turned) =
+            (fixed(&sizes[HEADS])?, fixed(&sizes[FEATURES])?, fixed(&self.x.shape()?[FEATURES])?);
+        ensure(features % 2 == 0, "its heads have an odd size")?;
+        let merged = Heads::new(whole, sizes, order).trail(Passing::default()).merged(anchor);
+        // The batch and the tokens are read from the earliest tensor, so that the later ones can go.
+        let sized = match &merged {
+            Some((_, source)) => [(source.value, 0), (source.value, 1)],
+            None => [(whole, 0), (whole, order[2])],
+        };
+        let target = list_of(
+            anchor,
+            vec![
+                size_of(anchor, sized[0].0, sized[0].1)?,
+                size_of(anchor, sized[1].0, sized[1].1)?,
+                Tensor::list(&[1]).into(),
+            ],
+        );
+        let table = |table| self.table(anchor, table, order, turned, &target);
+        let input = merged.as_ref().map_or(whole.into(), |(input, _)| input.clone());
+        let mut node = anchor.make(Op::RotaryEmbedding, [input, table(self.tables[0])?, table(self.tables[1])?]);
+        if self.pairing == Pairing::Interleaved {
+            node = node.attribute("interleaved", 1);
+        }
+        if turned < features {
+            node = node.attribute("rotary_embedding_dim", turned);
+        }
+        // onnxruntime wants the heads stated for a partial rotation, too.
+        if merged.is_some() || turned < features {
+            node = node.attribute("num_heads", heads);
+        }
+        if merged.is_some() {
+            node = unmerged(anchor, node, heads, features);
+            node = if order == BY_HEAD { transposed(anchor, node, BY_TOKEN) } else { node };
+        }
+        let mut patch = Patch::from(node);
+        for table in self.tables.into_iter().filter(|_| self.is_doubled) {
+            let pairing = self.pairing;
+            if let Some(constant) = pairing.doubles(table).map_err(|_| Reason(UNEQUAL))? {
+                patch = patch.provided(move || pairing.ensure_doubled(&constant));
+            }
+        }
+        Ok(if self.tables[0].use_count() > 1 { patch.sharing_work() } else { patch })
+    }
+
+    /// A table as `[batch, tokens, pairs]`. Runtimes do not broadcast it, so it is expanded to `target` if need be.
+    fn table(&self, near: Node, table: Value, order: Order, turned: i64, target: &Expr) -> Known<Expr> {
+        let (own, shape) = (padded::<4>(table.shape()?)?, self.x.shape()?);
+        ensure(
+            own[FEATURES] == if self.is_doubled { turned } else { turned / 2 },
+            "its angles are broadcast over the features",
+        )?;
+        let wanted = [0, order[2], FEATURES].map(|axis| own[axis].clone());
+        let fits = |view: &Value| view.shape().and_then(padded::<3>).is_ok_and(|shape| shape == wanted);
+        let (mut result, rank) = match views_of(table).filter(fits).last() {
+            Some(view) => (Expr::from(view), view.rank()?),
+            None => {
+                (near.make(Op::Squeeze, [table]).axes([order[HEADS] + table.rank()? - 4]).into(), table.rank()? - 1)
+            }
+        };
+        if self.is_doubled {
+            let (end, step) = if self.pairing == Pairing::Halves { (turned / 2, 1) } else { (turned, 2) };
+            let first = near.make(Op::Slice, [result]).param(Param::Starts, vec![0]).param(Param::Ends, vec![end]);
+            result = first.param(Param::Axes, vec![-1]).param(Param::Steps, vec![step]).into();
+        }
+        let is_full = rank == 3 && wanted[..2] == [shape[0].clone(), shape[order[2]].clone()];
+        Ok(if is_full { result } else { near.make(Op::Expand, [result, target.clone()]).into() })
+    }
+}
