@@ -36,7 +36,7 @@ def ranges(*lengths):
     ("lengths", "reasons"),
     [
         ((6000, 64), ["folding would add 48 KB: raise max_growth"]),
-        ((1000, 64, 1000), ["folding would add 8 KB: raise max_growth"]),
+        ((1000, 64, 1000), ["folding would add 8 KB, and 16 KB with the folds like it: raise max_growth"]),
         ((9000, 6000, 64), ["folding would add 72 KB: raise max_growth", "folding would add 48 KB: raise max_growth"]),
     ],
 )

@@ -68,16 +68,8 @@ impl Explainer<'_> {
     }
 
     fn unfolded(&self, node: Node) -> Option<String> {
-        if let Some(failure) = self.obstacles.failures.get(&node.id) {
-            return Some(format!("folding it failed: {failure}"));
-        }
-        if let Some(&bytes) = self.obstacles.growth.get(&node.id) {
-            let size = if bytes < 1_000_000 {
-                format!("{} KB", bytes.div_ceil(1000))
-            } else {
-                format!("{} MB", bytes.div_ceil(1_000_000))
-            };
-            return Some(format!("folding would add {size}: {}", self.host.phrase("raise {max_growth}")));
+        if let Some(obstacle) = self.obstacles.explain(node.id, self.host) {
+            return Some(obstacle);
         }
         if node.op().class() == crate::ir::Class::Random {
             return Some("it is random".into());

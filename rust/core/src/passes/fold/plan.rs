@@ -28,6 +28,7 @@ type Candidates = IndexMap<NodeId, u64, FxBuildHasher>;
 
 pub fn plan(graph: &Graph, budget: Budget, obstacles: &mut Obstacles, ledger: &Ledger) -> Result<Vec<Group>> {
     obstacles.growth.clear();
+    obstacles.crowding.clear();
     let mut candidates = candidates(graph, budget, obstacles, ledger)?;
     if candidates.is_empty() {
         return Ok(Vec::new());
@@ -51,6 +52,7 @@ fn within_growth(
     obstacles: &mut Obstacles,
 ) -> Vec<Group> {
     let ration = Ration::of(groups.iter().map(Group::added), room, renewed);
+    let crowd = groups.iter().map(Group::added).filter(|&added| added <= room).sum();
     let (mut taken, left): (Vec<_>, Vec<_>) = groups.into_iter().partition(|group| ration.covers(group.added()));
     for group in left {
         for node in group.nodes.iter().map(|&id| graph.node(id)) {
@@ -59,6 +61,7 @@ fn within_growth(
                 taken.push(Group { nodes: vec![node.id], results, growth: 0 });
             } else {
                 obstacles.growth.insert(node.id, group.added());
+                obstacles.crowding.extend((group.added() <= room).then_some((node.id, crowd)));
             }
         }
     }
