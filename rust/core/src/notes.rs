@@ -6,6 +6,7 @@ use crate::passes::sweep::OutOfReach;
 use crate::pipeline::MAX_SWEEPS;
 use crate::rewrite::Ledger;
 use crate::rules::table::INLINE_FUNCTIONS;
+use crate::targets::{Profile, TARGETS};
 use crate::{Host, Options, Report};
 
 const MAX_WARNINGS: usize = 10;
@@ -17,6 +18,8 @@ pub struct Findings {
     pub fixed_defaults: usize,
     pub out_of_reach: OutOfReach,
     pub obstacles: Obstacles,
+    /// After how many sweeps the run was ended although the rules had not converged.
+    pub given_up_after: Option<u64>,
 }
 
 impl Findings {
@@ -29,6 +32,7 @@ impl Findings {
         let notes = [
             self.fixed_defaults(host),
             self.out_of_reach(host),
+            self.target(model, ledger, options, host),
             has_functions
                 .then(|| "Some functions stay, because their opsets or their calls do not fit the model.".into()),
             options.reuse_weights.then(|| reused_weights(model.graph.main())),
@@ -36,8 +40,8 @@ impl Findings {
         report.notes.extend(notes.into_iter().flatten());
         report.warnings.extend(foreign_opset(model, host));
         report.warnings.extend(self.faulty_nodes(model.graph.main()));
-        if ledger.is_spent() && options.stop_after.is_none() {
-            let cause = match report.sweeps {
+        if let Some(sweeps) = self.given_up_after {
+            let cause = match sweeps {
                 MAX_SWEEPS.. => format!("each change led to another, and fastsim stops after {MAX_SWEEPS} sweeps"),
                 _ => "the rules kept undoing each other".into(),
             };
@@ -55,6 +59,26 @@ impl Findings {
         let offer = |(opset, name): &(i64, &str)| format!("{name} ({})", host.spell("opset", &[&opset.to_string()]));
         let offers: Vec<String> = self.out_of_reach.iter().map(offer).collect();
         (!offers.is_empty()).then(|| format!("A higher opset would let fastsim recognise {}.", offers.join(", ")))
+    }
+
+    /// What the target's result needs or, without a target, which one would gain.
+    fn target(&self, model: &Model, ledger: &Ledger, options: &Options, host: &dyn Host) -> Option<String> {
+        if options.target.is_some() {
+            return (Profile::of(options.target).needs)(model)
+                .map(|runtime| format!("The result needs {runtime} or later."));
+        }
+        let offer = |profile: &Profile| {
+            let gains = self.out_of_reach.iter().any(|&(_, op)| profile.gains_by(op));
+            let harm = profile.off.iter().find(|&&rule| ledger.counts.contains_key(rule));
+            let cause = match harm {
+                _ if gains => "fuses what it runs faster".into(),
+                Some(rule) => format!("turns off {rule}, which does it harm"),
+                None => return None,
+            };
+            Some(format!("For {}, {} {cause}.", profile.title, host.spell("target", &[&profile.title.to_lowercase()])))
+        };
+        let offers: Vec<String> = TARGETS.iter().filter_map(offer).collect();
+        (!offers.is_empty()).then(|| offers.join(" "))
     }
 
     fn faulty_nodes(&self, main: Scope) -> Vec<String> {

@@ -11,6 +11,7 @@ use crate::proto::Decoded;
 use crate::report::{Report, count_operators};
 use crate::rewrite::{Ledger, Rule};
 use crate::rules::table::CONVERT_OPSET;
+use crate::targets::Profile;
 use crate::{Host, Options, Result, validate, weights};
 
 /// Real models converge in fewer than ten sweeps. A fold whose size depends on an earlier one takes two more.
@@ -71,20 +72,25 @@ impl Simplified {
         if let Some(opset) = options.opset.filter(|&opset| opset != stated) {
             dce::remove_dead_code(&mut self.model.graph, &mut self.ledger);
             if opset::should_simplify_first(&self.model, opset, options, host)? {
-                let limit = self.ledger.limit;
                 self.converge(budget(&self.model), options, host)?;
-                self.ledger.limit = limit;
             }
             self.convert_opset(opset, options, host)?;
         }
         self.verify();
-        if (OLDEST_OPSET..=NEWEST_OPSET).contains(&self.model.graph.opset) {
-            self.converge(budget(&self.model), options, host)?;
-            interface::declare_outputs(&mut self.model, options, host)?;
-            annotate::annotate(&mut self.model.graph, options.distinct_dims, is_resized);
+        let is_known = (OLDEST_OPSET..=NEWEST_OPSET).contains(&self.model.graph.opset);
+        if is_known {
+            let budget = budget(&self.model);
+            self.converge(budget, options, host)?;
+            if let Some(opset) = self.opset_for_target(options, host)? {
+                self.convert_opset(opset, options, host)?;
+                self.converge(budget, options, host)?;
+            }
         } else {
             dce::remove_dead_code(&mut self.model.graph, &mut self.ledger);
-            interface::declare_outputs(&mut self.model, options, host)?;
+        }
+        interface::declare_outputs(&mut self.model, options, host)?;
+        if is_known {
+            annotate::annotate(&mut self.model.graph, options.distinct_dims, is_resized);
         }
         if self.model.graph.opset < stated {
             // Whoever lowers the opset needs no offer of a higher one.
@@ -104,6 +110,16 @@ impl Simplified {
         interface::set_inputs(&mut self.model, options, host)
     }
 
+    /// The lowest opset that has all the operators which the target gains by and the model can be converted for.
+    fn opset_for_target(&self, options: &Options, host: &dyn Host) -> Result<Option<i64>> {
+        let gaining = self.findings.out_of_reach.iter().filter(|(_, op)| Profile::of(options.target).gains_by(op));
+        let wanted = |highest| gaining.clone().map(|&(opset, _)| opset).rfind(|&opset| opset <= highest);
+        match wanted(NEWEST_OPSET) {
+            Some(opset) if options.opset.is_none() => Ok(wanted(opset::reachable(&self.model, opset, options, host)?)),
+            _ => Ok(None),
+        }
+    }
+
     /// All nodes change their opset at once, so this is one step.
     fn convert_opset(&mut self, opset: i64, options: &Options, host: &dyn Host) -> Result<()> {
         let current = self.model.graph.opset;
@@ -118,14 +134,17 @@ impl Simplified {
     fn converge(&mut self, budget: Budget, options: &Options, host: &dyn Host) -> Result<()> {
         let mut inference = Inference::new(&mut self.model.graph, &self.model.opset_imports, options, host);
         let (nodes, values, _) = self.model.graph.capacity();
-let most_nodes = count_nodes(&self.model.graph);
-        self.ledger.limit = self.ledger.limit.min(self.ledger.steps + MAX_STEPS_PER_NODE * (nodes + values) as u64 + 1);
+        let most_nodes = count_nodes(&self.model.graph);
+        let asked_limit = self.ledger.limit;
+        self.ledger.limit = asked_limit.min(self.ledger.steps + MAX_STEPS_PER_NODE * (nodes + values) as u64 + 1);
+        let mut sweeps = 0;
         loop {
             let (Model { graph, opset_imports, .. }, ledger) = (&mut self.model, &mut self.ledger);
             dce::remove_dead_code(graph, ledger);
             graph.policy.spare_nodes = most_nodes.saturating_sub(count_nodes(graph));
-let steps = ledger.steps; self.findings.out_of_reach = sweep(graph, &mut inference, ledger)?;
-            self.report.sweeps += 1;
+            let steps = ledger.steps;
+            self.findings.out_of_reach = sweep(graph, &mut inference, ledger)?;
+            sweeps += 1;
             let mut has_more = false;
             if ledger.steps == steps {
                 has_more = fold::planned(graph, opset_imports, budget, &mut self.findings.obstacles, ledger, host)?;
@@ -134,15 +153,21 @@ let steps = ledger.steps; self.findings.out_of_reach = sweep(graph, &mut inferen
                 transpose::cancel_transposes(graph, ledger);
             }
             let has_converged = ledger.steps == steps && !has_more;
-            if !has_converged && self.report.sweeps >= MAX_SWEEPS {
+            if !has_converged && sweeps >= MAX_SWEEPS {
                 // One more sweep, which changes nothing, leaves every value with its facts.
                 ledger.limit = ledger.steps;
             }
             self.verify();
             if has_converged {
-                return Ok(());
+                break;
             }
         }
+        self.report.sweeps += sweeps;
+        if self.ledger.is_spent() && self.ledger.limit < asked_limit {
+            self.findings.given_up_after = Some(sweeps);
+        }
+        self.ledger.limit = asked_limit;
+        Ok(())
     }
 
     fn verify(&self) {

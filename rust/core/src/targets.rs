@@ -1,37 +1,68 @@
 //! What each runtime runs best, as data. `docs/targets.md` has the measurement behind every entry.
 
 use crate::Target;
+use crate::ir::{Model, Op};
 
 pub struct Profile {
-    /// The opset is raised as far as a rule would gain by it, but not beyond this.
-    pub highest_opset: i64,
-    /// Domains of the runtime's own whose operators may be written.
-    pub domains: &'static [&'static str],
+    pub title: &'static str,
+    /// Operators that the runtime runs faster than what they stand for. The opset is raised for them, and no others.
+    pub gains_by: &'static [Op],
+    /// Whether onnxruntime's own operators may be written.
+    pub has_runtime_operators: bool,
     /// Rules whose result the runtime runs worse, or wrongly.
     pub off: &'static [&'static str],
     /// Rules that are off unless a target names them here.
     pub on: &'static [&'static str],
+    /// The first release of the runtime that runs a model, if that is known.
+    pub needs: fn(&Model) -> Option<String>,
 }
 
-const STANDARD: Profile = Profile { highest_opset: 0, domains: &[], off: &[], on: &[] };
+const STANDARD: Profile =
+    Profile { title: "", gains_by: &[], has_runtime_operators: false, off: &[], on: &[], needs: |_| None };
 
-const ONNXRUNTIME: Profile =
-    Profile { highest_opset: 23, domains: &["com.microsoft"], off: &["group-norm"], ..STANDARD };
-const OPENVINO: Profile = Profile { off: &["hard-sigmoid"], ..STANDARD };
-const NCNN: Profile = Profile { off: &["zero-state"], ..STANDARD };
+/// In the order of [`Target`].
+pub static TARGETS: [Profile; 3] = [
+    Profile {
+        title: "onnxruntime",
+        gains_by: &[Op::Attention, Op::RMSNormalization, Op::RotaryEmbedding],
+        has_runtime_operators: true,
+        off: &["group-norm"],
+        on: &[],
+        needs: first_onnxruntime,
+    },
+    Profile { title: "OpenVINO", off: &["hard-sigmoid"], ..STANDARD },
+    Profile { title: "ncnn", off: &["zero-state"], ..STANDARD },
+];
 
 impl Profile {
     pub fn of(target: Option<Target>) -> &'static Self {
-        match target {
-            None => &STANDARD,
-            Some(Target::OnnxRuntime) => &ONNXRUNTIME,
-            Some(Target::OpenVino) => &OPENVINO,
-            Some(Target::Ncnn) => &NCNN,
-        }
+        target.map_or(&STANDARD, |target| &TARGETS[target as usize])
     }
 
     pub fn turns_off(&self, rule: &str) -> bool {
-        let is_special = [ONNXRUNTIME, OPENVINO, NCNN].iter().any(|profile| profile.on.contains(&rule));
+        let is_special = TARGETS.iter().any(|profile| profile.on.contains(&rule));
         self.off.contains(&rule) || (is_special && !self.on.contains(&rule))
     }
+
+    pub fn gains_by(&self, op: &str) -> bool {
+        self.gains_by.iter().any(|own| own.name() == op)
+    }
+}
+
+fn first_onnxruntime(model: &Model) -> Option<String> {
+    let by_opset = match model.graph.opset {
+        ..=17 => 12,
+        18 => 14,
+        19 => 15,
+        20 => 17,
+        21 => 20,
+        22 => 22,
+        23 => 23,
+        _ => return None,
+    };
+    let by_operator = model.graph.main().all_nodes().map(|node| match node.op() {
+        Op::GatherBlockQuantized | Op::MatMulNBits => 23,
+        _ => 0,
+    });
+    Some(format!("onnxruntime 1.{}", by_operator.fold(by_opset, i64::max)))
 }

@@ -98,6 +98,8 @@ impl Builder {
         let name = derived(anchor.output().name(), suffix);
         let stem = Some(&anchor.label().name).filter(|stem| !stem.is_empty());
         let label = Label { name: stem.map(|stem| derived(stem, suffix)).unwrap_or_default(), ..Label::default() };
+        let heir = draft.heir_of.filter(|&source| source != self.anchor);
+        let label = heir.map_or(label, |source| graph.node(source).label().clone());
         let node = graph.add_node(Place::Before(self.ahead_of), draft.operation.clone(), label);
         graph.set_inputs(node, &inputs);
         for _ in 0..draft.outputs {
