@@ -14,7 +14,7 @@ from fastsim import compat
 from fastsim.cli import arguments, main
 
 ROOT = Path(__file__).parent.parent
-PAGES = ["README.md", *(f"docs/{name}.md" for name in ("tutorial", "reference", "migrating", "next-tools"))]
+PAGES = ["README.md", *(f"docs/{name}.md" for name in ("tutorial", "reference", "migrating", "next-tools", "own-rules"))]
 
 # What the tutorial exports, for where there is no PyTorch.
 TAGGER = """<ir_version: 10, opset_import: ["": 20]>

@@ -12,6 +12,7 @@ from fastsim.files.saving import Transaction
 from fastsim.options import Path, Request
 from fastsim.result import Result
 from fastsim.runtime.host import Host, require_runtime
+from fastsim.steps import Step
 
 
 class Observer:
@@ -59,9 +60,9 @@ def simplify(
         if left := [group for operator in request.forbid for group in result._explanations[operator]]:
             raise _rejected(ForbiddenError("forbidden operators are left:", *(f"  {group}" for group in left)), result)
         if request.wants_check:
-            from fastsim.checking.verdict import judge
+            from fastsim.checking.plugins import judge_around_plugins
 
-            result._check, blame = judge(job, result._model)
+            result._check, blame = judge_around_plugins(job, result._model)
             if blame:
                 failure = f"the check failed, so nothing was written: {result._check.reason}"
                 raise _rejected(CheckError(failure, blame), result)
@@ -105,7 +106,8 @@ class Job:
         self.observer.stage("Simplifying")
         model = self.build(trace=self.observer.wants_steps)
         facts, data_files = model.report(), len(self.source.data_files)
-        for rule, subject in facts["trace"]:
-            self.observer.detail(f"{rule}: {subject}")
+        for step in map(Step.read, facts["trace_effects"]):
+            for line in step.lines():
+                self.observer.detail(line)
         self.observer.detail(f"{facts['steps']:,} rewrites in {facts['sweeps']} sweeps; {data_files} data files")
         return Result(model, self.source, self.request, sorted(self.host.notes))

@@ -48,7 +48,7 @@ def _arity(option: Option) -> dict[str, Any]:
         return {"metavar": option.metavar.removesuffix("..."), "nargs": "+", "action": "extend"}
     if option.metavar.startswith("["):
         return {"metavar": option.metavar.strip("[]"), "nargs": "?", "const": True}
-    return {"metavar": option.metavar}
+    return {"metavar": option.metavar, "action": "append" if option.repeats else "store"}
 
 
 def to_request(arguments: argparse.Namespace) -> Request:

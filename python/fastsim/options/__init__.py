@@ -91,4 +91,5 @@ class Request(SimpleNamespace):
 
 
 def _default(name: str) -> Any:
-    return () if OPTIONS[name].takes_several else OPTIONS[name].keyword_default
+    option = OPTIONS[name]
+    return () if option.takes_several or option.repeats else option.keyword_default

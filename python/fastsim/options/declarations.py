@@ -6,6 +6,7 @@ The core gets an option if its own `Options` has a field of that name.
 from collections.abc import Iterable, Mapping
 from typing import Annotated, Any, Literal, TypedDict, get_args
 
+from fastsim.options import own_rules
 from fastsim.options import readers as read
 from fastsim.options.option import Option
 from fastsim.options.readers import Names, Path, Shape
@@ -68,6 +69,17 @@ class Options(TypedDict, total=False):
     ]
     exact: Annotated[bool, Option(REWRITING, "turn off the rules that round")]
     opset: Annotated[int | None, Option(REWRITING, "convert the model to this opset", read.integer, "N")]
+    rules: Annotated[
+        Path | Any | Iterable[Path | Any] | None,
+        Option(
+            REWRITING,
+            "also apply your own rules: functions NAME_from and NAME_to in ONNX's text syntax",
+            own_rules.read,
+            "FILE",
+            parse=own_rules.read_files,
+            repeats=True,
+        ),
+    ]
     skip: Annotated[Names, Option(REWRITING, "turn these rules off", read.words, "RULE...")]
     keep: Annotated[Names, Option(REWRITING, "leave these operators unfolded and unfused", read.words, "OP...")]
     max_growth: Annotated[

@@ -21,6 +21,8 @@ class Option(NamedTuple):
     """Where it is not the keyword with dashes."""
     parse: Callable[[Any], Any] | None = None
     """Takes the place of `read` for the words of a command line."""
+    repeats: bool = False
+    """Whether the flag takes one value, and may be given several times."""
 
     @property
     def takes_several(self) -> bool:

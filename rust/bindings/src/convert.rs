@@ -2,8 +2,9 @@
 
 use std::sync::Arc;
 
+use fastsim_core::ir::{Port, Sketch};
 use fastsim_core::weights::Source;
-use fastsim_core::{Error, Report, Result};
+use fastsim_core::{Error, Report, Result, Step};
 use pyo3::prelude::*;
 use pyo3::pybacked::PyBackedBytes;
 use pyo3::types::PyDict;
@@ -37,5 +38,21 @@ pub fn report<'py>(py: Python<'py>, report: &Report) -> PyResult<Bound<'py, PyDi
     dict.set_item("sweeps", report.sweeps)?;
     dict.set_item("steps", report.steps)?;
     dict.set_item("trace", report.trace.iter().map(|step| (&*step.rule, &step.subject)).collect::<Vec<_>>())?;
+    dict.set_item("trace_effects", report.trace.iter().map(step).collect::<Vec<_>>())?;
+    dict.set_item("examples", report.examples.iter().map(step).collect::<Vec<_>>())?;
     Ok(dict)
+}
+
+/// The fields of the classes in `fastsim/steps.py`.
+type PortFields<'a> = (usize, &'a str, &'a str, bool);
+type SketchFields<'a> = (&'a str, &'a str, Vec<PortFields<'a>>, Vec<PortFields<'a>>);
+
+fn step(Step { rule, subject, effect }: &Step) -> (&str, &str, Vec<SketchFields<'_>>, Vec<SketchFields<'_>>, bool) {
+    fn ports(ports: &[Port]) -> Vec<PortFields<'_>> {
+        ports.iter().map(|port| (port.value.index(), &*port.name, &*port.form, port.is_constant)).collect()
+    }
+    fn sketches(nodes: &[Sketch]) -> Vec<SketchFields<'_>> {
+        nodes.iter().map(|node| (&*node.op, &*node.text, ports(&node.inputs), ports(&node.outputs))).collect()
+    }
+    (rule, subject, sketches(&effect.removed), sketches(&effect.added), effect.is_partial)
 }

@@ -1,7 +1,7 @@
 //! A `fastsim.options.Request` as the core's [`Options`]. Python has already checked and normalised every value.
 
 use fastsim_core::ir::{DType, Extent};
-use fastsim_core::{Growth, Options, Quantize, Target};
+use fastsim_core::{Growth, Options, Quantize, RuleSource, Target};
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 
@@ -72,6 +72,13 @@ impl Setting for Extent {
 impl Setting for Growth {
     fn read(value: &Bound<PyAny>) -> PyResult<Self> {
         u64::read(value).map(Self::Bytes).or_else(|_| value.extract().map(Self::Fraction))
+    }
+}
+
+impl Setting for RuleSource {
+    fn read(value: &Bound<PyAny>) -> PyResult<Self> {
+        let text = value.extract().map(|(origin, text)| Self::Text { origin, text });
+        text.or_else(|_| value.extract().map(|(name, model)| Self::Function { name, model }))
     }
 }
 

@@ -53,7 +53,7 @@ impl Explainer<'_> {
     }
 
     fn reason(&self, node: Node) -> String {
-        if let Some(reason) = self.closed(node).or_else(|| self.unfolded(node)) {
+        if let Some(reason) = self.of_own_rules(node).or_else(|| self.closed(node)).or_else(|| self.unfolded(node)) {
             return reason;
         }
         // An attention is known by its Softmax, but matched at the product that follows.
@@ -65,6 +65,15 @@ impl Explainer<'_> {
         let declined = rules.find_map(|rule| rule.propose(node).err().filter(|&reason| is_telling(node, reason)));
         let otherwise = Reason("it works on values that are known only at run time, and no rule absorbs it");
         self.on_dims(node).unwrap_or_else(|| self.host.phrase(declined.unwrap_or(otherwise).0))
+    }
+
+    /// A user's rule whose pattern ends at this node is what the user wants to hear of.
+    fn of_own_rules(&self, node: Node) -> Option<String> {
+        self.ledger.rules.iter().filter(|rule| rule.is_own()).find_map(|rule| match rule.propose(node) {
+            Ok(_) => self.withheld(node),
+            Err(Reason::NO_MATCH) => None,
+            Err(reason) => Some(format!("the rule {} does not apply: {}", rule.name, self.host.phrase(reason.0))),
+        })
     }
 
     fn unfolded(&self, node: Node) -> Option<String> {

@@ -1,5 +1,6 @@
 //! What the user asks for.
 
+use crate::RuleSource;
 use crate::ir::{DType, Extent};
 
 /// Declares the struct, and `options_from!`, with which a binding fills it in without naming any field.
@@ -32,6 +33,8 @@ options! {
         pub exact: bool,
         /// The runtime that the result is for.
         pub target: Option<Target>,
+        /// The user's own rules.
+        pub rules: Vec<RuleSource>,
         /// Names of rules to turn off.
         pub skip: Vec<String>,
         /// Operators to leave unfolded and unfused.

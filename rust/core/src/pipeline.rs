@@ -4,12 +4,13 @@ use crate::explain::{Explainer, Explanation};
 use crate::infer::Inference;
 use crate::ir::{self, Graph, Model, NEWEST_OPSET, OLDEST_OPSET, Op};
 use crate::notes::Findings;
+use crate::own_rules::OwnRules;
 use crate::passes::fold::{self, Budget};
 use crate::passes::sweep::sweep;
 use crate::passes::{annotate, dce, inline, interface, opset, transpose};
 use crate::proto::Decoded;
 use crate::report::{Report, count_operators};
-use crate::rewrite::{Ledger, Rule};
+use crate::rewrite::{Ledger, LoopWatch, Rule};
 use crate::rules::table::CONVERT_OPSET;
 use crate::targets::Profile;
 use crate::{Host, Options, Result, validate, weights};
@@ -24,6 +25,7 @@ pub struct Simplified {
     pub report: Report,
     ledger: Ledger,
     findings: Findings,
+    own: OwnRules,
 }
 
 /// Only changes the inputs and outputs as `options` asks: this is the model that a result has to agree with.
@@ -49,17 +51,19 @@ pub fn simplify_with(own_rules: Vec<Rule>, decoded: Decoded, options: &Options, 
         weights::watching(|| host.poll(), || run.rewrite(shared_bytes, options, host))?;
     }
     run.report.finish(&run.model, &mut run.ledger, options);
+    run.own.tell(&mut run.report, &run.ledger);
     run.findings.tell(&mut run.report, &run.model, &run.ledger, options, host);
     Ok(run)
 }
 
 impl Simplified {
     fn start(mut model: Model, options: &Options, own_rules: Vec<Rule>, host: &dyn Host) -> Result<Self> {
-        let rules = validate::rule_set(own_rules, options, host)?;
+        let own = OwnRules::read(&options.rules, &model, options.opset.unwrap_or(model.graph.opset))?;
+        let rules = validate::rule_set([own.rules.clone(), own_rules].concat(), options, host)?;
         model.graph.policy = validate::policy(&model, options)?;
         let report = Report { before: count_operators(&model), ..Report::default() };
         let ledger = Ledger::new(rules, options.stop_after, options.trace);
-        Ok(Self { model, report, ledger, findings: Findings::default() })
+        Ok(Self { model, report, ledger, findings: Findings::default(), own })
     }
 
     fn rewrite(&mut self, shared_bytes: u64, options: &Options, host: &dyn Host) -> Result<()> {
@@ -72,7 +76,7 @@ impl Simplified {
         if let Some(opset) = options.opset.filter(|&opset| opset != stated) {
             dce::remove_dead_code(&mut self.model.graph, &mut self.ledger);
             if opset::should_simplify_first(&self.model, opset, options, host)? {
-                self.converge(budget(&self.model), options, host)?;
+                self.converge_built_in(budget(&self.model), options, host)?;
             }
             self.convert_opset(opset, options, host)?;
         }
@@ -80,10 +84,12 @@ impl Simplified {
         let is_known = (OLDEST_OPSET..=NEWEST_OPSET).contains(&self.model.graph.opset);
         if is_known {
             let budget = budget(&self.model);
+            self.own.add_imports(&mut self.model);
             self.converge(budget, options, host)?;
+            self.own.remove_unused_imports(&mut self.model);
             if let Some(opset) = self.opset_for_target(options, host)? {
                 self.convert_opset(opset, options, host)?;
-                self.converge(budget, options, host)?;
+                self.converge_built_in(budget, options, host)?;
             }
         } else {
             dce::remove_dead_code(&mut self.model.graph, &mut self.ledger);
@@ -130,14 +136,24 @@ impl Simplified {
         Ok(())
     }
 
+    /// Without the user's rules, which are written for the model at one opset and with its own types.
+    fn converge_built_in(&mut self, budget: Budget, options: &Options, host: &dyn Host) -> Result<()> {
+        let built_in = self.ledger.rules.only(|rule| !rule.is_own()).into();
+        let all = std::mem::replace(&mut self.ledger.rules, built_in);
+        let outcome = self.converge(budget, options, host);
+        self.ledger.rules = all;
+        outcome
+    }
+
     /// Sweeps until nothing changes. The passes that plan ahead run only then, on facts that are complete.
     fn converge(&mut self, budget: Budget, options: &Options, host: &dyn Host) -> Result<()> {
         let mut inference = Inference::new(&mut self.model.graph, &self.model.opset_imports, options, host);
         let (nodes, values, _) = self.model.graph.capacity();
-        let most_nodes = count_nodes(&self.model.graph);
-        let asked_limit = self.ledger.limit;
-        self.ledger.limit = asked_limit.min(self.ledger.steps + MAX_STEPS_PER_NODE * (nodes + values) as u64 + 1);
-        let mut sweeps = 0;
+        let (most_nodes, asked_limit) = (count_nodes(&self.model.graph), self.ledger.limit);
+        let most_steps = MAX_STEPS_PER_NODE * (nodes + values) as u64 + LoopWatch::STEPS;
+        self.ledger.limit = asked_limit.min(self.ledger.steps + most_steps);
+        self.own.go_first(&mut self.model.graph, &mut inference, &mut self.ledger)?;
+        let (mut sweeps, mut watch) = (0, LoopWatch::new(LoopWatch::SWEEPS));
         loop {
             let (Model { graph, opset_imports, .. }, ledger) = (&mut self.model, &mut self.ledger);
             dce::remove_dead_code(graph, ledger);
@@ -145,6 +161,7 @@ impl Simplified {
             let steps = ledger.steps;
             self.findings.out_of_reach = sweep(graph, &mut inference, ledger)?;
             sweeps += 1;
+            watch.count_round(ledger)?;
             let mut has_more = false;
             if ledger.steps == steps {
                 has_more = fold::planned(graph, opset_imports, budget, &mut self.findings.obstacles, ledger, host)?;

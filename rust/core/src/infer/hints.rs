@@ -2,13 +2,15 @@
 
 use super::{Facts, Inference};
 use crate::dim::Dim;
-use crate::ir::{Declaration, DeclaredDim, Fact, MAX_RANK, Node, Value};
+use crate::ir::{Declaration, DeclaredDim, Fact, MAX_RANK, Node, Op, Value};
 
 impl Inference<'_> {
     pub(super) fn hints(&self, node: Node) -> Facts {
         let is_dynamic = node.inputs().any(|input| input.fixed_shape().is_err());
         let fact = |output: Value| match output.declaration() {
             Some(hint) if hint.is_typed() => self.hinted(hint, is_dynamic),
+            // A rewrite wrote this node, and left it the facts of the value that it replaced.
+            _ if node.operation().op == Op::Unknown && output.dtype().is_ok() => output.fact().clone(),
             _ if output.is_output() => {
                 let declared = output.scope().declared_outputs().find(|(value, _)| *value == output);
                 declared.map(|(_, declaration)| Fact::of_type(declaration)).unwrap_or_default()

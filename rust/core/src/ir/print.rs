@@ -46,6 +46,13 @@ fn element_type(dtype: Option<DType>) -> String {
     }
 }
 
+impl DType {
+    /// The type that the text syntax calls `word`.
+    pub fn in_text(word: &str) -> Option<Self> {
+        (Self::F32.0..=Self::F6_E3M2.0).map(Self).find(|&dtype| element_type(Some(dtype)) == word)
+    }
+}
+
 fn elements(out: &mut Formatter, tensor: &Tensor) -> Result {
     let Some(Ok(numbers)) = (tensor.count() <= MAX_ELEMENTS).then(|| tensor.numbers()) else {
         return out.write_str("{...}");

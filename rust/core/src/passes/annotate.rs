@@ -5,7 +5,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::open_scopes;
 use crate::dim::{Dim, Symbol};
-use crate::ir::{Declaration, DeclaredDim, Extent, Graph, Name, Op, Scope, ScopeId, Value, ValueId};
+use crate::ir::{Declaration, DeclaredDim, Extent, Graph, Name, Node, Op, Scope, ScopeId, Value, ValueId};
 
 /// A longer formula is no help to a reader.
 const MAX_FORMULA: usize = 96;
@@ -39,7 +39,8 @@ pub fn shapes(graph: &Graph, values: &[Value], distinct_dims: bool) -> Vec<Optio
 
 /// What a model states about the output of an unknown operator is all that anyone knows.
 fn keeps_hint(value: Value) -> bool {
-    value.any_producer().is_some_and(|node| node.op() == Op::Unknown && node.domain() != "ai.onnx.ml")
+    let is_opaque = |node: Node| node.op() == Op::Unknown && node.domain() != "ai.onnx.ml";
+    value.declaration().is_some() && value.any_producer().is_some_and(is_opaque)
 }
 
 /// Runtimes take equal names for equal sizes, so two dims get one name only if they are one dim.

@@ -13,7 +13,7 @@ use super::fold;
 use super::sizes::Sizes;
 use crate::infer::Inference;
 use crate::ir::{Graph, Node, NodeId, ScopeId};
-use crate::rewrite::{self, Ledger, Patch, Rule, RuleSet};
+use crate::rewrite::{self, Ledger, LoopWatch, Patch, Rule, RuleSet};
 use crate::rules::table;
 use crate::{Result, weights};
 
@@ -54,12 +54,14 @@ impl<'a> Sweep<'a, '_> {
             // A patch removes only its own node and earlier ones.
             next = graph.node(node).next().map(|node| node.id);
             worklist.push(node);
+            let mut watch = LoopWatch::new(LoopWatch::STEPS);
             while let Some(node) = worklist.pop() {
                 if !graph.node(node).is_removed()
                     && let Some((rule, patch)) = self.visit(graph, node)?
                 {
                     let touched = self.ledger.edit_node(graph, rule, node, |graph| rewrite::apply(graph, node, patch));
                     worklist.extend(touched.into_iter().flatten().rev());
+                    watch.count_round(self.ledger)?;
                 }
             }
         }
@@ -84,7 +86,7 @@ impl<'a> Sweep<'a, '_> {
         self.inference.node(graph, id)?;
         let node = graph.node(id);
         if !node.is_open() || self.ledger.is_spent() {
-            return Ok(None);
+            return Ok(self.by_rules(node));
         }
         let key = Twins::key(node);
         let proposal = None
@@ -105,7 +107,8 @@ impl<'a> Sweep<'a, '_> {
     }
 
     fn by_rules(&mut self, node: Node) -> Option<Proposal<'a>> {
-        if !node.is_open() || self.ledger.is_spent() {
+        // Only users' rules are tried on unknown operators.
+        if node.is_kept() || self.ledger.is_spent() {
             return None;
         }
         // After any change there is another sweep, so a rule that waits gets its turn.

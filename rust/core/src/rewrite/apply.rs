@@ -70,6 +70,10 @@ impl Builder {
         if expr.existing().is_none() && !graph.value(new).is_output() {
             graph.rename(new, graph.value(old).name().clone());
         }
+        // Inference cannot find out again what a plugin's operator yields.
+        if matches!(expr, Expr::New(..)) {
+            graph.set_fact(new, graph.value(old).fact().clone());
+        }
         (old, new)
     }
 

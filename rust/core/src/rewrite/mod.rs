@@ -3,6 +3,7 @@
 mod apply;
 mod check;
 mod ledger;
+mod loops;
 mod patch;
 mod rule;
 mod rule_set;
@@ -12,6 +13,7 @@ mod tests;
 pub use apply::{apply, redraft};
 pub use check::traps_at_load;
 pub use ledger::{Ledger, Step};
+pub use loops::LoopWatch;
 pub use patch::{Draft, Expr, Patch};
 pub use rule::{Accuracy, On, Rewrite, Rule};
 pub use rule_set::{Ban, RuleSet};

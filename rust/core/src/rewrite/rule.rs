@@ -1,6 +1,7 @@
 //! A rule: its name, what it does to a model's results, and the function that finds where it applies.
 
 use std::borrow::Cow;
+use std::sync::Arc;
 
 use super::Patch;
 use crate::ir::{Class, Known, Node, Op};
@@ -33,9 +34,16 @@ pub enum Accuracy {
 #[derive(Clone)]
 pub struct Matcher {
     pub on: On,
-    rewrite: fn(Node) -> Rewrite,
+    finder: Finder,
     /// The operator that the rule writes, and the first opset that has it.
     pub writes: Option<(Op, i64)>,
+}
+
+#[derive(Clone)]
+enum Finder {
+    BuiltIn(fn(Node) -> Rewrite),
+    /// It holds a user's pattern, and checks its own patches, since it has other matches to try if one is refused.
+    Own(Arc<dyn Fn(Node) -> Rewrite + Send + Sync>),
 }
 
 /// The nodes that a rule is tried on.
@@ -43,6 +51,8 @@ pub struct Matcher {
 pub enum On {
     Ops(&'static [Op]),
     Class(Class),
+    /// Known only at run time. [`Op::Unknown`] may be among them.
+    Listed(Arc<[Op]>),
 }
 
 impl Rule {
@@ -53,8 +63,18 @@ impl Rule {
 
     /// A rule that the sweep tries on the nodes `on`.
     pub const fn new(name: &'static str, on: On, rewrite: fn(Node) -> Rewrite, description: &'static str) -> Self {
-        let matcher = Some(Matcher { on, rewrite, writes: None });
+        let matcher = Some(Matcher { on, finder: Finder::BuiltIn(rewrite), writes: None });
         Self { name: Cow::Borrowed(name), description, accuracy: Accuracy::Exact, is_patient: false, matcher }
+    }
+
+    /// One of the user's. It counts as exact, because whoever asks for it answers for it.
+    pub fn own(name: String, on: Vec<Op>, rewrite: impl Fn(Node) -> Rewrite + Send + Sync + 'static) -> Self {
+        let matcher = Matcher { on: On::Listed(on.into()), finder: Finder::Own(Arc::new(rewrite)), writes: None };
+        Self { name: name.into(), matcher: Some(matcher), ..Self::pass("", "") }
+    }
+
+    pub fn is_own(&self) -> bool {
+        matches!(self.matcher, Some(Matcher { finder: Finder::Own(_), .. }))
     }
 
     pub const fn rounds(mut self) -> Self {
@@ -82,7 +102,10 @@ impl Rule {
     /// The patch for `node`, checked and ready to be applied. Asking changes nothing.
     pub fn propose(&self, node: Node) -> Rewrite {
         let matcher = self.matcher.as_ref().ok_or(crate::ir::Reason::NO_MATCH)?;
-        (matcher.rewrite)(node)?.checked(node)
+        match &matcher.finder {
+            Finder::BuiltIn(rewrite) => rewrite(node)?.checked(node),
+            Finder::Own(rewrite) => rewrite(node),
+        }
     }
 
     /// The operator that this rule would write and the opset that has it, if that is later than `opset`.
@@ -95,7 +118,8 @@ impl On {
     pub fn includes(&self, op: Op) -> bool {
         match self {
             Self::Ops(ops) => ops.contains(&op),
-            Self::Class(class) => op.class() == *class,
+            Self::Class(class) => op != Op::Unknown && op.class() == *class,
+            Self::Listed(ops) => ops.contains(&op),
         }
     }
 }

@@ -30,6 +30,11 @@ impl RuleSet {
         Self { rules, banned, dispatch }
     }
 
+    /// The same set, with all rules but the `wanted` ones turned off too.
+    pub fn only(&self, wanted: impl Fn(&Rule) -> bool) -> Self {
+        Self::new(self.rules.clone(), |rule| if wanted(rule) { self.ban(rule) } else { Some(Ban::Skip) })
+    }
+
     pub fn iter(&self) -> impl Iterator<Item = &Rule> {
         self.rules.iter()
     }

@@ -1,0 +1,215 @@
+//! One of a rule's two functions, with its values numbered.
+
+use indexmap::IndexMap;
+
+use super::Checked;
+use crate::ir::{
+    Attribute, AttributeValue, DType, Declaration, Function, Graph, Name, Op, Operation, OpsetImport, Tensor, Value,
+};
+
+/// The search recurses once for each node.
+const MAX_CALLS: usize = 256;
+
+#[derive(Default)]
+pub struct Side {
+    pub name: String,
+    pub imports: Vec<OpsetImport>,
+    /// The defaults of the function's own attributes.
+    pub defaults: Vec<Attribute>,
+    /// By name. The first `inputs` of them are the inputs.
+    pub values: IndexMap<Name, Role>,
+    pub inputs: usize,
+    pub outputs: Vec<usize>,
+    /// All nodes but the constants, in order.
+    pub calls: Vec<Call>,
+    /// The types that the function states for its values.
+    pub types: Vec<(usize, Declaration)>,
+}
+
+pub enum Role {
+    Input,
+    /// With the one attribute of its Constant node.
+    Constant(Attribute),
+    /// With the index of its call.
+    Result(usize),
+}
+
+#[derive(Default)]
+pub struct Call {
+    pub domain: Name,
+    pub op_type: Name,
+    pub attributes: Vec<Attribute>,
+    /// What the operator takes an attribute for if a node of the model leaves it out.
+    pub defaults: Vec<Attribute>,
+    pub inputs: Vec<Option<usize>>,
+    pub outputs: Vec<Option<usize>>,
+}
+
+impl Call {
+    pub fn is(&self, op: Op) -> bool {
+        self.domain == op.domain() && self.op_type == op.name()
+    }
+
+    pub fn operation(&self, opset: i64) -> Operation {
+        Operation::foreign(&self.domain, &self.op_type, opset)
+    }
+
+    fn values(&self) -> impl Iterator<Item = usize> {
+        self.inputs.iter().chain(&self.outputs).flatten().copied()
+    }
+}
+
+/// The value of the attribute `name`.
+pub fn find<'a>(attributes: &'a [Attribute], name: &[u8]) -> Option<&'a AttributeValue> {
+    attributes.iter().find(|attribute| attribute.name == name).map(|attribute| &attribute.value)
+}
+
+/// The tensor that a Constant node with this attribute gives.
+pub fn tensor_of(value: &AttributeValue) -> Option<Tensor> {
+    let floats =
+        |dims: &[i64], values: &[f32]| Tensor::from_floats(DType::F32, dims, values.iter().map(|&it| it.into()));
+    match value {
+        AttributeValue::Tensor(tensor) => Some(tensor.clone()),
+        AttributeValue::Int(value) => Some(Tensor::from_integers(DType::I64, &[], &[*value])),
+        AttributeValue::Ints(values) => Some(Tensor::list(values)),
+        AttributeValue::Float(value) => Some(floats(&[], &[*value])),
+        AttributeValue::Floats(values) => Some(floats(&[values.len() as i64], values)),
+        _ => None,
+    }
+}
+
+impl Side {
+    pub fn of(function: &Function, graph: &Graph) -> Checked<Self> {
+        let (name, body) = (function.id.name.to_string(), graph.scope(function.body));
+        let (imports, defaults) = (function.opset_imports.clone(), function.defaults.clone());
+        let mut side = Self { name, imports, defaults, ..Self::default() };
+        let name = |value: Option<Value>| value.map(|value| value.name().clone()).unwrap_or_default();
+        body.inputs().try_for_each(|input| side.add_input(input.name().clone()))?;
+        for node in body.nodes() {
+            let (domain, op_type) = (node.domain().into(), node.op_type().into());
+            let call = Call { domain, op_type, attributes: node.attributes().to_vec(), ..Call::default() };
+            side.add_call(call, node.input_slots().map(name).collect(), node.output_slots().map(name).collect())?;
+        }
+        body.outputs().try_for_each(|output| side.add_output(output.name()))?;
+        for value in body.values() {
+            value.declaration().map_or(Ok(()), |stated| side.add_type(value.name(), stated.clone()))?;
+        }
+        Ok(side)
+    }
+
+    pub fn add_input(&mut self, name: Name) -> Checked {
+        self.inputs += 1;
+        self.define(name, Role::Input).map(drop)
+    }
+
+    pub fn add_output(&mut self, name: &Name) -> Checked {
+        self.outputs.push(self.look_up(name)?);
+        Ok(())
+    }
+
+    pub fn add_type(&mut self, name: &Name, stated: Declaration) -> Checked {
+        self.types.push((self.look_up(name)?, stated));
+        Ok(())
+    }
+
+    /// An empty name omits an input or output.
+    pub fn add_call(&mut self, mut call: Call, inputs: Vec<Name>, outputs: Vec<Name>) -> Checked {
+        if call.attributes.iter().any(|attribute| !attribute.scopes().is_empty()) {
+            return Err("a rule cannot hold a subgraph".into());
+        }
+        if call.is(Op::Constant) {
+            let is_numeric = |value| matches!(value, &AttributeValue::Reference(_)) || tensor_of(value).is_some();
+            return match (&call.attributes[..], &inputs[..], &outputs[..]) {
+                ([attribute], [], [output]) if is_numeric(&attribute.value) && attribute.name.starts_with(b"value") => {
+                    self.define(output.clone(), Role::Constant(attribute.clone())).map(drop)
+                }
+                _ => Err("a Constant has one numeric value, no input and one output".into()),
+            };
+        }
+        if self.calls.len() == MAX_CALLS {
+            return Err(format!("it has more than {MAX_CALLS} nodes"));
+        }
+        for name in inputs {
+            call.inputs.push((!name.is_empty()).then(|| self.look_up(&name)).transpose()?);
+        }
+        for name in outputs {
+            let role = Role::Result(self.calls.len());
+            call.outputs.push((!name.is_empty()).then(|| self.define(name, role)).transpose()?);
+        }
+        for slots in [&mut call.inputs, &mut call.outputs] {
+            while slots.pop_if(|slot| slot.is_none()).is_some() {}
+        }
+        self.calls.push(call);
+        Ok(())
+    }
+
+    pub fn define(&mut self, name: Name, role: Role) -> Checked<usize> {
+        match self.values.insert_full(name.clone(), role) {
+            (index, None) => Ok(index),
+            _ => Err(format!("{name} is defined twice")),
+        }
+    }
+
+    fn look_up(&self, name: &Name) -> Checked<usize> {
+        self.values.get_index_of(name).ok_or_else(|| format!("{name} is not defined"))
+    }
+
+    pub fn uses(&self, domain: &Name) -> bool {
+        self.calls.iter().any(|call| call.domain == *domain)
+    }
+
+    pub fn default_of(&self, name: &Name) -> Option<&AttributeValue> {
+        find(&self.defaults, name)
+    }
+
+    /// The names after an `@`.
+    pub fn references(&self) -> impl Iterator<Item = &Name> {
+        let constants =
+            self.values.values().filter_map(|role| if let Role::Constant(it) = role { Some(it) } else { None });
+        let attributes = self.calls.iter().flat_map(|call| &call.attributes).chain(constants);
+        attributes.filter_map(|it| if let AttributeValue::Reference(name) = &it.value { Some(name) } else { None })
+    }
+
+    fn is_read(&self, value: usize) -> bool {
+        self.calls.iter().any(|call| call.inputs.contains(&Some(value)))
+    }
+
+    /// The calls that no other reads. One of them stands last in the graph, where the search starts.
+    pub fn roots(&self) -> impl DoubleEndedIterator<Item = usize> {
+        (0..self.calls.len()).filter(|&at| !self.calls[at].outputs.iter().flatten().any(|&value| self.is_read(value)))
+    }
+
+    pub fn anchors(&self, opset: i64) -> Vec<Op> {
+        self.roots().map(|root| self.calls[root].operation(opset).op).collect()
+    }
+
+    /// That finding the nodes gives each value a counterpart, and that they can be found from any one of them.
+    pub fn ensure_searchable(&self) -> Checked {
+        let fault = |what: String| Err(format!("{} {what}", self.name));
+        if self.outputs.is_empty() {
+            return fault("has no output".into());
+        }
+        for (value, (name, role)) in self.values.iter().enumerate() {
+            match (role, self.outputs.iter().filter(|&&output| output == value).count()) {
+                (_, 2..) => return fault(format!("returns {name} twice")),
+                (Role::Result(_), _) => {}
+                (_, 1) => return fault(format!("returns {name}, which no operator computes")),
+                _ if !self.is_read(value) => return fault(format!("never reads {name}")),
+                _ => {}
+            }
+        }
+        for root in self.roots().map(|root| &self.calls[root]) {
+            if !root.outputs.iter().flatten().any(|value| self.outputs.contains(value)) {
+                return fault(format!("has a {} that leads to no output", root.op_type));
+            }
+        }
+        let is_link = |value: &usize| !matches!(self.values[*value], Role::Constant(_));
+        let (mut reached, mut rest): (Vec<usize>, Vec<&Call>) = (Vec::new(), self.calls.iter().collect());
+        let touches =
+            |call: &Call, reached: &[usize]| reached.is_empty() || call.values().any(|it| reached.contains(&it));
+        while let Some(next) = rest.iter().position(|call| touches(call, &reached)) {
+            reached.extend(rest.swap_remove(next).values().filter(is_link));
+        }
+        if rest.is_empty() { Ok(()) } else { fault("has parts that share no value".into()) }
+    }
+}

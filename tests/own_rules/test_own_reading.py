@@ -1,0 +1,147 @@
+"""Rules as users write and save them, and rules that must be refused."""
+
+import random
+import subprocess
+import sys
+
+import onnx
+import pytest
+
+import fastsim
+from fastsim.cli import main
+from harness import build, describe
+from own_rules import signatures
+
+SILU = """\
+<domain: "rules", opset_import: ["" : 18]> silu_from (x) => (y) { s = Sigmoid(x)  y = Mul(x, s) }
+<domain: "rules", opset_import: ["my.plugins" : 1]> silu_to (x) => (y) { y = my.plugins.Silu(x) }
+"""
+EVERY_FORM = """\
+<domain: "rules", opset_import: ["my.plugins" : 1], doc_string: "a \\" # b">
+silu_to <scale: float = 2, mode = "fast"> (x) => ("the result") {  # a comment
+    k = Constant <value = int32[2,1] k {1, -2}> ()
+    h = Constant <value = float16 {15360}> ()
+    [named] "the result", , extra = my.plugins.Silu (x, , k, h) <
+        s: float = @scale, m: string = @mode, i = -3, f = -1.5e-3, g = inf, is = [1, 2], fs = [1.5, 2.0],
+        none: ints = [], ss = ["a", "b"], t = double[1] {0.1}>
+}
+"""
+
+
+@pytest.fixture(scope="module")
+def model():
+    return build("float[N,4] x", "s = Sigmoid(x) y = Mul(x, s)")
+
+
+def test_text_is_read_as_onnx_reads_it(model):
+    first = SILU.splitlines()[0]
+    ours = fastsim.simplify(model, rules=first + EVERY_FORM).to_proto()
+    assert ours == fastsim.simplify(model, rules=map(onnx.parser.parse_function, [first, EVERY_FORM])).to_proto()
+    assert len(ours.graph.node[0].attribute) == 10
+
+
+def test_what_onnx_prints_is_read(model):
+    printed = [onnx.printer.to_text(onnx.parser.parse_function(line)) for line in SILU.splitlines()]
+    assert describe(fastsim.simplify(model, rules=printed).to_proto()) == "Silu(x)"
+
+
+def test_files_from_windows_and_several_files(model, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    onnx.save(model, "in.onnx")
+    for name, line in zip(["from.txt", "to.txt"], SILU.splitlines(), strict=True):
+        (tmp_path / name).write_text(f"# café\n{line}", encoding="utf-8-sig", newline="\r\n")
+    assert main(["--rules", "from.txt", "--rules", "to.txt", "in.onnx", "out.onnx", "-v"]) == 0
+    assert "silu" in capsys.readouterr().out
+    assert describe(onnx.load("out.onnx")) == "Silu(x)"
+    for path, cause in [("absent.txt", "cannot read absent.txt"), ("in.onnx", "in.onnx")]:
+        assert main(["in.onnx", "--rules", path]) == 2
+        assert cause in capsys.readouterr().err
+
+
+def test_rules_do_not_import_onnx(model, tmp_path):
+    onnx.save(model, tmp_path / "in.onnx")
+    script = (
+        f"import sys, fastsim; print(fastsim.simplify('in.onnx', rules={SILU!r}).report.rules, 'onnx' in sys.modules)"
+    )
+    assert subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path, text=True) == "{'silu': 1} False\n"
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("Mul(x, s)", "Mul(x, t)", "line 1, in silu_from: t is not defined"),
+        ("Mul(x, s)", "Mul(x s)", "line 1, in silu_from: expected `,` or `\\)`, but found `s\\)`"),
+        ("Silu(x) }", "Silu(x)", "line 2, in silu_to: expected a node or `}`, but the text ends"),
+        ("y = Mul", "s = Mul", "in silu_from: s is defined twice"),
+        ("silu_to", "silo_to", "the rule silu is malformed: silu_to is missing"),
+        ("silu_to", "silu_from", "the rule silu is malformed: silu_from is given twice"),
+        ("silu_to", "silu", "the function silu must be named NAME_from or NAME_to"),
+        ("silu_", "gelu_", "the rule gelu has the name of a built-in rule"),
+        ("silu_to (x)", "silu_to (x, z)", "the rule silu is malformed: silu_from has 1 inputs, and silu_to has 2"),
+        (" (x) =>", " (x, z) =>", "silu_from never reads z"),
+        ("Mul(x, s)", "Mul(x, x)", "silu_from has a Sigmoid that leads to no output"),
+        ("Mul(x, s)", "Mul(s)", "in silu_from, Mul cannot take 1 inputs at opset 18"),
+        ("Sigmoid(x)", "sigmoid(x)", "did you mean Sigmoid"),
+        ("Sigmoid(x)", "Elu<alfa = 1.0>(x)", "in silu_from, Elu has no attribute alfa"),
+        ("Sigmoid(x)", 'Elu<alpha = "1">(x)', "Elu takes another type for alpha"),
+        ("Sigmoid(x)", "Constant<value = float[2] {1}>()", r"shape \[2\] cannot have 1 elements"),
+        ("Sigmoid(x)", "If<then_branch = g () => (z) {}>(x)", "in silu_from: .*cannot hold a subgraph"),
+        ("Silu(x)", "Silu<a = @b>(x)", "silu_to uses @b, which has no default"),
+        ('"my.plugins"', '"other"', 'in silu_to, Silu needs "my.plugins" in opset_import'),
+        (SILU, "# nothing\n", "expected a name, but the text ends"),
+    ],
+)
+def test_a_malformed_rule_is_named(model, old, new, message):
+    with pytest.raises(fastsim.OptionError, match=message):
+        fastsim.simplify(model, rules=SILU.replace(old, new))
+
+
+def test_a_malformed_proto_is_named(model):
+    pair = [onnx.parser.parse_function(line) for line in SILU.replace("Mul(x, s)", "Mul(x, t)").splitlines()]
+    with pytest.raises(fastsim.OptionError, match="in silu_from"):
+        fastsim.simplify(model, rules=pair)
+
+
+def test_damaged_text_is_read_or_refused(model):
+    rng, text, stored, refusals = random.Random(0), SILU.splitlines()[0] + EVERY_FORM, model.SerializeToString(), 0
+    for _ in range(600):
+        start = rng.randrange(len(text))
+        damaged = (
+            text[:start] + rng.choice(["", "é", ",", "9" * 20, rng.choice(text)]) + text[start + rng.randrange(4) :]
+        )
+        try:
+            fastsim.simplify(stored, rules=damaged)
+        except fastsim.OptionError:
+            refusals += 1
+    assert 200 < refusals < 600
+
+
+def pair(name, old, new):
+    return f"{name}_from (x) => (y) {{ {old} }} {name}_to (x) => (y) {{ {new} }}"
+
+
+@pytest.mark.parametrize(
+    ("rules", "message"),
+    [
+        (pair("same", "y = Sigmoid(x)", "y = Sigmoid(x)"), "the rule same loops: it applies again"),
+        (pair("grow", "y = Sigmoid(x)", "s = Sigmoid(x) y = Sigmoid(s)"), "the rule grow loops"),
+        (
+            pair("there", "y = Sigmoid(x)", "y = Sin(x)") + pair("back", "y = Sin(x)", "y = Sigmoid(x)"),
+            "the rule there loops: it takes turns with back",
+        ),
+        (
+            pair("open", "y = Sigmoid(x)", "y = LogSoftmax(x)")
+            + pair("split", "y = LogSoftmax(x)", "s = Softmax(x) y = Log(s)"),
+            "the rule split loops: it takes turns with log-softmax",
+        ),
+    ],
+)
+def test_a_rule_that_loops_is_named(model, rules, message):
+    with pytest.raises(fastsim.OptionError, match=message):
+        fastsim.simplify(model, rules=rules)
+
+
+def test_the_table_of_signatures_is_onnxs():
+    table = signatures.PATH.read_text().splitlines()
+    newest = max(int(row.split()[1]) for row in table)
+    assert {row for row in signatures.rows() if int(row.split()[1]) <= newest} <= set(table)
