@@ -30,7 +30,7 @@ pub fn apply(graph: &mut Graph, anchor: NodeId, patch: Patch) -> Vec<NodeId> {
             }
             freed.extend(graph.node(anchor).outputs().map(|output| output.id));
         }
-        Fate::Inline(scope) => builder.touched.extend(inline(graph, anchor, *scope)),
+        Fate::Inline { body, arguments, results } => freed.extend(builder.inline(graph, *body, arguments, results)),
     }
     absorbed.into_iter().for_each(|(old, new)| graph.replace_value(old, new));
     graph.remove_unused(freed);
@@ -62,6 +62,31 @@ impl Builder {
             graph.set_label(self.anchor, graph.node(source).label().clone());
         }
         graph.set_inputs(self.anchor, &inputs).into_vec()
+    }
+
+    /// Puts the nodes of `body` in the anchor's place. Returns the values that may now be unused.
+    fn inline(&mut self, graph: &mut Graph, body: ScopeId, arguments: &[Expr], results: &[Expr]) -> Vec<ValueId> {
+        let outer = graph.node(self.anchor).scope().id;
+        self.touched.extend(graph.scope(body).nodes().map(|node| node.id));
+        let constants: Vec<ValueId> = graph.scope(body).initializers().map(|value| value.id).collect();
+        self.touched.iter().for_each(|&node| graph.move_node(node, Place::Before(self.anchor)));
+        constants.into_iter().for_each(|constant| graph.hoist(constant, outer));
+        let mut freed: Vec<ValueId> = graph.take_outputs(body).into_iter().map(|(value, _)| value).collect();
+        let results: Vec<_> = results.iter().map(|result| self.value(graph, result)).collect();
+        let mut bound = FxHashMap::default();
+        for (input, argument) in graph.scope(body).inputs().map(|it| it.id).zip(arguments).collect::<Vec<_>>() {
+            let argument = self.value(graph, argument).expect("an input of a subgraph has a value");
+            graph.replace_value(input, argument);
+            bound.insert(input, argument);
+        }
+        for (slot, result) in results.into_iter().enumerate() {
+            if let (Some(old), Some(result)) = (graph.node(self.anchor).optional_output(slot), result) {
+                graph.replace_value(old.id, bound.get(&result).copied().unwrap_or(result));
+                freed.push(result);
+            }
+        }
+        graph.remove_node(self.anchor);
+        freed.into_iter().chain(bound.into_values()).collect()
     }
 
     /// `old` and the value that is to replace it, which takes its name if it is new.
@@ -128,21 +153,4 @@ fn in_memory_if_small(tensor: &Tensor) -> Tensor {
         },
         _ => tensor.clone(),
     }
-}
-
-fn inline(graph: &mut Graph, owner: NodeId, scope: ScopeId) -> Vec<NodeId> {
-    let outer = graph.node(owner).scope().id;
-    let nodes: Vec<NodeId> = graph.scope(scope).nodes().map(|node| node.id).collect();
-    let constants: Vec<ValueId> = graph.scope(scope).initializers().map(|value| value.id).collect();
-    nodes.iter().for_each(|&node| graph.move_node(node, Place::Before(owner)));
-    constants.into_iter().for_each(|constant| graph.hoist(constant, outer));
-    let results: Vec<ValueId> = graph.take_outputs(scope).into_iter().map(|(value, _)| value).collect();
-    for (slot, &result) in results.iter().enumerate() {
-        if let Some(old) = graph.node(owner).optional_output(slot) {
-            graph.replace_value(old.id, result);
-        }
-    }
-    graph.remove_node(owner);
-    graph.remove_unused(results);
-    nodes
 }

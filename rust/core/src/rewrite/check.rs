@@ -38,19 +38,20 @@ impl Patch {
     /// Returns how many of the run's spare nodes that takes.
     fn ensure_no_growth(&self, anchor: Node) -> Known<usize> {
         let graph = anchor.graph;
-        let copies = match &self.fate {
-            // The Identity nodes take the place of the If, and of its other branch.
-            Fate::Inline(scope) => {
-                let branch = graph.scope(*scope);
-                let pairs = anchor.output_slots().zip(branch.outputs()).filter_map(|(old, new)| Some((old?, new)));
-                return count_copies(pairs, |_, new| new.scope() != branch).map(|_| 0);
-            }
-            _ => {
-                let forwarded =
-                    self.replacements(anchor).filter_map(|(old, new)| Some((old, graph.value(new.existing()?))));
-                count_copies(forwarded, Value::needs_identity_for)?
-            }
-        };
+        let forwarded = self.replacements(anchor).filter_map(|(old, new)| Some((old, graph.value(new.existing()?))));
+        if let Fate::Inline { body, .. } = self.fate {
+            let copies = count_copies(forwarded, |_, new| new.scope().id != body || new.is_input())?;
+            let taps: FxHashSet<ValueId> = self.taps().collect();
+            let is_dropped = |output: &Value| {
+                let is_alone = |node: Node| node.scope().id == body && node.outputs().count() == 1;
+                !taps.contains(&output.id) && output.use_count() == 1 && output.any_producer().is_some_and(is_alone)
+            };
+            let room = 1 + graph.scope(body).outputs().filter(is_dropped).count();
+            // The Identity nodes take the place of an If, and of its other branch.
+            let is_covered = anchor.op() == Op::If || copies + self.drafts().len() <= room;
+            return ensure(is_covered, "it would add more nodes than it removes").map(|()| 0);
+        }
+        let copies = count_copies(forwarded, Value::needs_identity_for)?;
         // An Identity that gives way to another would do so for ever.
         ensure(copies == 0 || anchor.op() != Op::Identity, OUTPUT_NEEDS_NODE)?;
         let added = copies + self.drafts().len() + usize::from(matches!(self.fate, Fate::Become(_)));
@@ -65,7 +66,10 @@ impl Patch {
 
     /// The values that give way to others.
     fn replacements<'g>(&self, anchor: Node<'g>) -> impl Iterator<Item = (Value<'g>, &Expr)> {
-        let forwarded = if let Fate::Forward(values) = &self.fate { &values[..] } else { &[] };
+        let forwarded = match &self.fate {
+            Fate::Forward(values) | Fate::Inline { results: values, .. } => &values[..],
+            Fate::Become(_) => &[],
+        };
         let own = anchor.output_slots().zip(forwarded).filter_map(|(old, new)| Some((old?, new)));
         own.chain(self.absorbed.iter().map(move |(old, new)| (anchor.graph.value(*old), new)))
     }
@@ -135,9 +139,9 @@ impl Patch {
                 holds_integer_zero(graph, &draft.inputs[1])
                     && !holds_integer_zero(graph, &anchor.optional_input(1).into())
             }
-            Fate::Inline(scope) => {
-                let mut pairs = anchor.output_slots().zip(graph.scope(*scope).outputs());
-                pairs.any(|(old, new)| old.is_some_and(|old| traps(old, &new.into())))
+            Fate::Inline { body, arguments, .. } => {
+                let bound = graph.scope(*body).inputs().zip(arguments);
+                bound.chain(self.replacements(anchor)).any(|(old, new)| traps(old, new))
             }
             _ => self.replacements(anchor).any(|(old, new)| traps(old, new)),
         }

@@ -37,7 +37,13 @@ pub(super) enum Fate {
     /// It goes, and each of these stands in for one of its outputs.
     Forward(Vec<Expr>),
     /// It goes, and this subgraph of it takes its place.
-    Inline(ScopeId),
+    Inline {
+        body: ScopeId,
+        /// What stands for each input of the subgraph.
+        arguments: Vec<Expr>,
+        /// What stands for each output of the anchor. These may read the subgraph's values.
+        results: Vec<Expr>,
+    },
 }
 
 #[derive(Clone)]
@@ -78,8 +84,9 @@ impl Patch {
         node.draft().input(slot, value).into()
     }
 
-    pub fn inline(subgraph: ScopeId) -> Self {
-        Self::new(Fate::Inline(subgraph))
+    /// `body` is run once, on `arguments`. There is one of `results` for each output of the anchor.
+    pub fn inline(body: ScopeId, arguments: Vec<Expr>, results: Vec<Expr>) -> Self {
+        Self::new(Fate::Inline { body, arguments, results })
     }
 
     /// Also replaces `old`, a result of an earlier node, for all who read it.
@@ -109,8 +116,7 @@ impl Patch {
     pub(super) fn roots(&self) -> impl Iterator<Item = &Expr> {
         let own = match &self.fate {
             Fate::Become(draft) => &draft.inputs[..],
-            Fate::Forward(values) => values,
-            Fate::Inline(_) => &[],
+            Fate::Forward(values) | Fate::Inline { results: values, .. } => values,
         };
         own.iter().chain(self.absorbed.iter().map(|(_, new)| new))
     }

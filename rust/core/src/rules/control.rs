@@ -5,7 +5,8 @@ use crate::rewrite::{Expr, Patch, Rewrite};
 
 pub fn constant_if(node: Node) -> Rewrite {
     let condition = node.input(0).scalar().map_err(|_| Reason("its condition is known only at run time"))?;
-    Ok(Patch::inline(node.subgraph(if condition.to_f64() != 0.0 { "then_branch" } else { "else_branch" })?.id))
+    let branch = node.subgraph(if condition.to_f64() != 0.0 { "then_branch" } else { "else_branch" })?;
+    Ok(Patch::inline(branch.id, Vec::new(), branch.outputs().map(Expr::from).collect()))
 }
 
 pub fn empty_loop(node: Node) -> Rewrite {

@@ -6,13 +6,12 @@ use super::frames_group_norm;
 use super::transposes::{moves_only_unit_axes, transpose_of};
 use crate::dim::Dim;
 use crate::ir::{Class, Known, Node, Op, Permutation, Reason, Tensor, Value, ensure, matches};
-use crate::rewrite::{Patch, Rewrite};
+use crate::rewrite::{Draft, Expr, Patch, Rewrite};
 
 const GROUP_NORM: &str = "other tools find a group norm by this node";
 
-/// A constant target that reshapes `from` into the shape that `node` yields.
-fn constant_target(node: Node, from: &[Dim]) -> Known<Tensor> {
-    let to = node.output().shape()?;
+/// A constant target that reshapes `from` into `to`, near `node`.
+fn constant_target(node: Node, from: &[Dim], to: &[Dim]) -> Known<Tensor> {
     let entry = |(axis, dim): (usize, &Dim)| match dim.fixed() {
         Some(size @ 1..) => size,
         _ if from.get(axis) == Some(dim) => 0,
@@ -22,8 +21,8 @@ fn constant_target(node: Node, from: &[Dim]) -> Known<Tensor> {
     if let Some(open) = target.iter().position(|&entry| entry == -1) {
         ensure(!target[open + 1..].contains(&-1), "two of its dims are dynamic and change place")?;
         // A target with -1 ran, so the other sizes that it gave were not 0.
-        let stated =
-            node.optional_input(1).filter(|_| node.op() == Op::Reshape).and_then(|target| target.contents().ok());
+        let yields_it = node.op() == Op::Reshape && node.output().shape() == Ok(to);
+        let stated = node.optional_input(1).filter(|_| yields_it).and_then(|target| target.contents().ok());
         let was_open = stated.and_then(|stated| stated.iter().position(|entry| *entry == -1));
         let is_nonzero = |axis: usize| was_open.is_some_and(|was_open| was_open != axis) || to[axis].is_nonzero();
         ensure(
@@ -37,7 +36,7 @@ fn constant_target(node: Node, from: &[Dim]) -> Known<Tensor> {
 pub fn reshape_target(reshape: Node) -> Rewrite {
     matches(reshape.input(1).constant().is_err())?;
     ensure(!frames_group_norm(reshape) || reshape.input(1).produced_by(Op::Shape).is_err(), GROUP_NORM)?;
-    let target = constant_target(reshape, reshape.input(0).shape().unwrap_or_default())?;
+    let target = constant_target(reshape, reshape.input(0).shape().unwrap_or_default(), reshape.output().shape()?)?;
     Ok(reshape.draft().input(1, target).without_attribute("allowzero").into())
 }
 
@@ -62,22 +61,43 @@ pub fn merge_views(outer: Node) -> Rewrite {
     let inner = outer.input(0).producer()?;
     matches(is_view(outer) && is_view(inner))?;
     let source = inner.input(0);
-    let (from, to) = (source.shape().unwrap_or_default(), outer.output().shape()?);
-    if source.shape() == Ok(to) {
+    if source.shape() == Ok(outer.output().shape()?) {
         return Ok(Patch::forward(source));
     }
     outer.input(0).ensure_private()?;
     ensure(!frames_group_norm(inner) && !frames_group_norm(outer), GROUP_NORM)?;
     ensure(!is_attention_mask(inner, outer), "onnxruntime finds attention layers by these two Unsqueezes of the mask")?;
-    if let (Ok(_), Some(axes)) = (source.shape(), unit_axes_beyond(to, from)) {
-        return Ok(outer.make(Op::Unsqueeze, [source]).axes(axes).into());
+    match source.shape() {
+        Ok(from) => Ok(view_of(outer, source, from)?.into()),
+        Err(_) => Ok(reshape_of(outer, source.into(), &[])?.into()),
     }
-    if let Some(axes) = unit_axes_beyond(from, to) {
-        return Ok(outer.make(Op::Squeeze, [source]).axes(axes).into());
+}
+
+/// What the view `outer` yields, made from `source`, which has the same elements under the shape `from`.
+pub(super) fn view_of(outer: Node, source: impl Into<Expr>, from: &[Dim]) -> Known<Expr> {
+    let source = source.into();
+    view_between(outer, source.clone(), from, outer.output().shape()?)
+        .or_else(|_| reshape_of(outer, source, from).map(Expr::from))
+}
+
+/// `source` under another shape, by a new node near `anchor` unless there is nothing to do.
+pub(super) fn view_between(anchor: Node, source: impl Into<Expr>, from: &[Dim], to: &[Dim]) -> Known<Expr> {
+    if from == to {
+        return Ok(source.into());
     }
-    match constant_target(outer, from) {
-        Ok(target) => Ok(outer.make(Op::Reshape, [source]).input(1, target).into()),
-        Err(_) if outer.op() == Op::Reshape => skip_with_same_target(outer, source),
+    Ok(match (unit_axes_beyond(to, from), unit_axes_beyond(from, to)) {
+        (Some(axes), _) => anchor.make(Op::Unsqueeze, [source]).axes(axes),
+        (_, Some(axes)) => anchor.make(Op::Squeeze, [source]).axes(axes),
+        _ => anchor.make(Op::Reshape, [source]).input(1, constant_target(anchor, from, to)?),
+    }
+    .into())
+}
+
+/// As [`view_of`], but always a Reshape. `from` is empty if the rank is unknown.
+fn reshape_of(outer: Node, source: Expr, from: &[Dim]) -> Known<Draft> {
+    match constant_target(outer, from, outer.output().shape()?) {
+        Ok(target) => Ok(outer.make(Op::Reshape, [source]).input(1, target)),
+        Err(_) if outer.op() == Op::Reshape => with_same_target(outer, source, from),
         Err(reason) => Err(reason),
     }
 }
@@ -98,9 +118,9 @@ fn unit_axes_beyond(long: &[Dim], short: &[Dim]) -> Option<Vec<usize>> {
 }
 
 /// A 0 in the target, stored or computed, copies a dim of the input, and that is about to be another tensor.
-fn skip_with_same_target(reshape: Node, source: Value) -> Rewrite {
+fn with_same_target(reshape: Node, source: Expr, new: &[Dim]) -> Known<Draft> {
     let (target, to) = (reshape.input(1).elements()?, reshape.output().shape()?);
-    let (old, new) = (reshape.input(0).shape().unwrap_or_default(), source.shape().unwrap_or_default());
+    let old = reshape.input(0).shape().unwrap_or_default();
     let is_size = |axis: usize| target[axis] == to[axis];
     let is_safe = |axis: usize| {
         target[axis].is_nonzero()
@@ -108,10 +128,10 @@ fn skip_with_same_target(reshape: Node, source: Value) -> Rewrite {
     };
     let skipping = reshape.draft().input(0, source);
     if reshape.flag("allowzero") || (0..target.len()).all(is_safe) {
-        return Ok(skipping.into());
+        return Ok(skipping);
     }
     ensure(reshape.opset() >= 14 && (0..target.len()).all(is_size), "a 0 in its target would copy another dim")?;
-    Ok(skipping.attribute("allowzero", 1).into())
+    Ok(skipping.attribute("allowzero", 1))
 }
 
 /// A Transpose between a Reshape that merges or splits axes and one that undoes it.
