@@ -283,7 +283,7 @@ def test_every_translation_names_rules_that_exist():
         (simplify, {"test_input_shapes": {"x": [-1, 1, 4, 4]}}, "every dim"),
         (simplify, {"custom_lib": "absent.so"}, "absent.so"),
         (simplify, {"input_shapes": {"x": [1]}, "overwrite_input_shapes": {"x": [2]}}, "only one"),
-        (slim, {"dtype": "fp16"}, "dtype"),
+        (slim, {"dtype": "int8"}, "dtype"),
         (slim, {"inputs": ["x:fp16"]}, "inputs"),
         (slim, {"outputs": ["y:fp16"]}, "without a type"),
         (slim, {"skip_fusion_patterns": ["Nonsense"]}, "Nonsense"),

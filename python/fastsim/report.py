@@ -9,6 +9,7 @@ from fastsim import _core
 from fastsim.errors import printable
 
 FORMAT_VERSION = 1
+_DRIFTS_SHOWN = 4
 
 # A line of text, and the style in which a terminal shows it.
 Line = tuple[str, str]
@@ -47,6 +48,25 @@ class Difference(NamedTuple):
     within_tolerance: bool
 
 
+class Drift(NamedTuple):
+    """How far the lossy steps moved one output, over all runs."""
+
+    output: str
+    largest: float
+    """The largest absolute difference; infinite if shapes differ, or there is a new NaN or infinity."""
+    relative: float
+    """The root mean square of the difference, as a share of the output's own."""
+    kl: float | None
+    """For logits, the mean KL divergence of the predictions from the original's."""
+    top1: float | None
+    """For logits, the share of positions whose top token is the same."""
+    within_tolerance: bool
+
+    def __str__(self) -> str:
+        predictions = "" if self.kl is None else f"; KL divergence {self.kl:.3g}, same top token {self.top1:.1%}"
+        return f"Drift in {self.output}: {100 * self.relative:.3g}%, at most {self.largest:.3g}{predictions}"
+
+
 class Check(NamedTuple):
     """The outcome of running the original and the result side by side."""
 
@@ -56,6 +76,8 @@ class Check(NamedTuple):
     differences: tuple[Difference, ...] = ()
     runs: tuple[str, ...] = ()
     """The sizes and switches of each run, such as `batch=2, sequence=5, use_cache=True`."""
+    drifts: tuple[Drift, ...] = ()
+    """What the lossy steps cost. `differences` is then that of the other steps."""
 
 
 class Report(NamedTuple):
@@ -94,11 +116,16 @@ class Report(NamedTuple):
 
 
 def _check_to_dict(check: Check) -> dict[str, Any]:
-    # JSON has no infinity.
-    differences = [
-        {**it._asdict(), "largest": it.largest if it.largest < float("inf") else None} for it in check.differences
-    ]
-    return {"status": check.status, "reason": check.reason, "differences": differences, "runs": list(check.runs)}
+    def plain(record: Difference | Drift) -> dict[str, Any]:
+        # JSON has no infinity.
+        return {key: None if value == float("inf") else value for key, value in record._asdict().items()}
+
+    return {
+        "status": check.status,
+        "reason": check.reason,
+        "differences": list(map(plain, check.differences)),
+        "runs": list(check.runs),
+    } | ({"drifts": list(map(plain, check.drifts))} if check.drifts else {})
 
 
 def lines(report: Report, *, verbosity: int = 0) -> Iterator[Line]:
@@ -154,9 +181,21 @@ def _check(check: Check | None, is_verbose: bool) -> Iterator[Line]:
         yield f"The result could not be checked: {check.reason}", "bold yellow"
         return
     yield from ((f"Ran with {run}", "dim") for run in check.runs if is_verbose and run)
-    for difference in check.differences:
+    for difference in check.differences if is_verbose or not check.drifts else ():
         yield (
             f"Largest difference in {difference.output}: {difference.largest:.3g}",
             "" if difference.within_tolerance else "red",
         )
+    yield from _drifts(check, is_verbose)
     yield f"The check {check.status}.", "bold green" if check.status == "passed" else "bold red"
+
+
+def _drifts(check: Check, is_verbose: bool) -> Iterator[Line]:
+    if not check.drifts:
+        return
+    yield f"The lossless steps differ by at most {max(it.largest for it in check.differences):.3g}.", ""
+    drifts = sorted(check.drifts, key=lambda it: (it.within_tolerance, it.kl is None, -it.relative))
+    shown = len(drifts) if is_verbose or len(drifts) == _DRIFTS_SHOWN + 1 else _DRIFTS_SHOWN
+    yield from ((str(drift), "" if drift.within_tolerance else "red") for drift in drifts[:shown])
+    if rest := drifts[shown:]:
+        yield f"Drift in {len(rest)} more outputs: at most {100 * max(it.relative for it in rest):.3g}%", ""

@@ -102,9 +102,18 @@ class Job:
         except ModelError as error:
             raise ModelError(f"{self.source.name}: {error.args[0]}") from None
 
+    def lossless(self) -> Job:
+        return Job(self.source, self.request.lossless(), self.observer)
+
     def simplify(self) -> Result:
         self.observer.stage("Simplifying")
         model = self.build(trace=self.observer.wants_steps)
+        # Only now, since options that do not fit the model should not have to wait for it.
+        if self.request.calibrate:
+            from fastsim.checking.calibration import mean_squares
+
+            self.observer.stage("Calibrating")
+            model = self.build(trace=self.observer.wants_steps, mean_squares=mean_squares(self))
         facts, data_files = model.report(), len(self.source.data_files)
         for step in map(Step.read, facts["trace_effects"]):
             for line in step.lines():

@@ -42,13 +42,13 @@ EXACT = Tolerance(0, 0, 0)
 
 def least_rtol(model: ModelProto) -> float:
     """How much honest rounding inside `model` may change its outputs."""
-    tensors = list(walks.model_tensors(model))
-    weight_types = {tensor.data_type for tensor in tensors if walks.is_weight(tensor)}
+    stored = list(walks.model_tensors(model))
+    weight_types = {tensor.data_type for tensor in stored if walks.is_weight(tensor)}
     if weight_types and any(node.op_type in _QUANTIZERS for node in walks.model_nodes(model)):
         return _QUANTIZED_RTOL
     if weight_types & {TensorProto.FLOAT16, TensorProto.BFLOAT16}:
         return _HALF_PRECISION_RTOL
-    types = {tensor.data_type for tensor in tensors} | {value.type.tensor_type.elem_type for value in model.graph.input}
+    types = {tensor.data_type for tensor in stored} | {value.type.tensor_type.elem_type for value in model.graph.input}
     return _RTOL_BY_ITEMSIZE[4] if TensorProto.FLOAT in types else 0
 
 
@@ -62,7 +62,7 @@ class Gap(NamedTuple):
 
 def compare(expected: Any, actual: Any, tolerance: Tolerance) -> Gap:
     """Compares tensors, or sequences, maps and optionals of them."""
-    wanted, got = dict(_tensors(expected)), dict(_tensors(actual))
+    wanted, got = dict(tensors(expected)), dict(tensors(actual))
     if wanted.keys() != got.keys():
         return Gap(math.inf, "holds other items")
     return widest([_compare_tensors(wanted[place], got[place], tolerance) for place in wanted])
@@ -75,18 +75,18 @@ def widest(gaps: list[Gap]) -> Gap:
 
 def is_telling(value: Any) -> bool:
     """Whether agreeing with `value` would prove anything."""
-    return any(np.isfinite(t).any() if t.dtype.kind == "f" else t.size for _, t in _tensors(value))
+    return any(np.isfinite(t).any() if t.dtype.kind == "f" else t.size for _, t in tensors(value))
 
 
 def has_nan(value: Any) -> bool:
-    return any(tensor.dtype.kind == "f" and np.isnan(tensor).any() for _, tensor in _tensors(value))
+    return any(tensor.dtype.kind == "f" and np.isnan(tensor).any() for _, tensor in tensors(value))
 
 
-def _tensors(value: Any, place: tuple[object, ...] = ()) -> Iterator[tuple[tuple[object, ...], NDArray[Any]]]:
+def tensors(value: Any, place: tuple[object, ...] = ()) -> Iterator[tuple[tuple[object, ...], NDArray[Any]]]:
     """The tensors in a value, each with the indices and keys that lead to it."""
     if isinstance(value, list | dict):
         for key, item in value.items() if isinstance(value, dict) else enumerate(value):
-            yield from _tensors(item, (*place, key))
+            yield from tensors(item, (*place, key))
     elif isinstance(value, float):  # the float32 values of a map arrive as Python's floats
         yield place, np.asarray(value, np.float32)
     elif value is not None:

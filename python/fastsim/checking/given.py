@@ -39,8 +39,8 @@ def read_given(graph: GraphProto, settings: Settings) -> Given:
                 raise _MisfitError("a test shape needs the name of its input")
             value = _find(declared, name or required[0].name)
             given.shapes[value.name] = _checked_shape(value, tuple(shape))
-        for name, data in _load(settings.inputs).items():
-            array = given.arrays[name] = _checked_array(_find(declared, name), data)
+        for name, data in _load(settings.inputs, settings.purpose).items():
+            array = given.arrays[name] = _checked_array(_find(declared, name), data, settings.purpose)
             if given.shapes.setdefault(name, array.shape) != array.shape:
                 raise _MisfitError(f"the check input '{name}' does not have its test shape {list(given.shapes[name])}")
     except _MisfitError as misfit:
@@ -48,7 +48,7 @@ def read_given(graph: GraphProto, settings: Settings) -> Given:
     return given
 
 
-def _load(inputs: str | os.PathLike[str] | Mapping[str, ArrayLike] | None) -> Mapping[str, ArrayLike]:
+def _load(inputs: str | os.PathLike[str] | Mapping[str, ArrayLike] | None, purpose: str) -> Mapping[str, ArrayLike]:
     if inputs is None or isinstance(inputs, Mapping):
         return inputs or {}
     try:
@@ -58,24 +58,24 @@ def _load(inputs: str | os.PathLike[str] | Mapping[str, ArrayLike] | None) -> Ma
             file.seek(0)
             return dict(np.load(file, allow_pickle=False))
     except (OSError, ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
-        raise _MisfitError(f"cannot read check inputs from {os.fspath(inputs)}: {error}") from None
+        raise _MisfitError(f"cannot read {purpose} inputs from {os.fspath(inputs)}: {error}") from None
 
 
 def _find(declared: dict[str, ValueInfoProto], name: str) -> ValueInfoProto:
     if name not in declared:
-        raise _MisfitError(f"there is no input '{name}' to check with")
+        raise _MisfitError(f"there is no input '{name}' to feed")
     return declared[name]
 
 
-def _checked_array(value: ValueInfoProto, data: ArrayLike) -> NDArray[Any]:
+def _checked_array(value: ValueInfoProto, data: ArrayLike, purpose: str) -> NDArray[Any]:
     try:
         array = np.asarray(data)
     except (TypeError, ValueError) as error:
-        raise _MisfitError(f"the check input '{value.name}' is not an array: {error}") from None
+        raise _MisfitError(f"the {purpose} input '{value.name}' is not an array: {error}") from None
     if array.dtype.kind == "U":  # the only form in which strings are stored without pickle
         array = array.astype(object)
     if array.dtype != helper.tensor_dtype_to_np_dtype(tensor_type(value).elem_type):
-        raise _MisfitError(f"the check input '{value.name}' cannot be {array.dtype}")
+        raise _MisfitError(f"the {purpose} input '{value.name}' cannot be {array.dtype}")
     _checked_shape(value, array.shape)
     return array
 
@@ -84,7 +84,7 @@ def _checked_shape(value: ValueInfoProto, shape: tuple[int, ...]) -> tuple[int, 
     kind = tensor_type(value)
     sizes = [fixed_size(dim) for dim in kind.shape.dim] if kind.HasField("shape") else [None] * len(shape)
     if len(sizes) != len(shape) or any(n < 0 or size not in (None, n) for size, n in zip(sizes, shape, strict=True)):
-        raise _MisfitError(f"'{value.name}' cannot be checked at shape {list(shape)}")
+        raise _MisfitError(f"'{value.name}' cannot have the shape {list(shape)}")
     return shape
 
 

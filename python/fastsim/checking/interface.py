@@ -37,3 +37,6 @@ class Settings(NamedTuple):
     """Whether the result has to work where a dim of an input is 0."""
     custom_libraries: Sequence[str] = ()
     """Shared libraries of custom operators for onnxruntime."""
+    measures_drift: bool = False
+    purpose: str = "check"
+    """What messages call the inputs."""

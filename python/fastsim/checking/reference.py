@@ -3,15 +3,17 @@
 import math
 from contextlib import closing
 
+from fastsim.checking import drift
 from fastsim.checking.comparison import EXACT, Gap, Tolerance, compare, least_rtol, widest
 from fastsim.checking.given import read_given
 from fastsim.checking.interface import Settings, Subject
 from fastsim.checking.search import Search, Trial
 from fastsim.checking.session import LoadError, RunError, Values
 from fastsim.checking.signature import UnfeedableError
+from fastsim.checking.sizes import PROMPT
 from fastsim.checking.stages import Runner
 from fastsim.files import walks
-from fastsim.report import Check, Difference
+from fastsim.report import Check, Difference, Drift
 
 _REDRAWS = 12
 """Enough that a single random bit is unlikely to pass for a constant."""
@@ -24,11 +26,16 @@ class Reference:
         """Runs the original. Raises OptionError if the settings do not fit it."""
         self._libraries = settings.custom_libraries
         self._trials: list[Trial] = []
+        self._lifelike = 0
+        """So many of the last trials give the figures of the drift. With 0, all do."""
         try:
             with closing(Runner(original, self._libraries)) as runner:
                 self._tolerance = Tolerance(settings.rtol, settings.atol, least_rtol(runner.model))
                 search = Search(runner, read_given(runner.model.graph, settings), settings.may_be_empty)
                 self._trials = search.find(settings.runs)
+                if self._trials and settings.measures_drift:
+                    lifelike = search.sample(PROMPT)
+                    self._trials, self._lifelike = self._trials + lifelike, len(lifelike)
                 self._obstacle = _randomness(runner, self._trials) if self._trials else search.obstacle
         except UnfeedableError as error:
             self._obstacle = str(error)
@@ -63,6 +70,31 @@ class Reference:
         worst = {name: widest(found) for name, found in gaps.items()}
         differences = tuple(Difference(name, gap.largest, not gap.fault) for name, gap in worst.items())
         return Check("failed", faults[0], differences, labels) if faults else Check("passed", "", differences, labels)
+
+    def measure(self, candidate: Subject, passed: Check, *, is_external: bool = False) -> Check:
+        """Adds the drift of a lossy `candidate` to the check that its lossless steps have `passed`."""
+        try:
+            with closing(Runner(candidate, self._libraries, is_external)) as runner:
+                drift.round_every_half(runner.model.graph)
+                outcomes = runner.run([drift.retyped(trial.feed, runner.model.graph) for trial in self._trials])
+        except LoadError as error:
+            return passed._replace(status="failed", reason=f"the result does not load: {error}")
+        except OSError as error:
+            return Check("unchecked", _file_trouble(error))
+        runs = []
+        for trial, outcome in zip(self._trials, outcomes, strict=True):
+            if isinstance(outcome, RunError):
+                return passed._replace(status="failed", reason=f"the result does not run ({trial.label}): {outcome}")
+            runs.append((trial.outputs, outcome))
+        found = [self._drift(name, [(old[name], new[name]) for old, new in runs]) for name in runs[0][0]]
+        reason = next((f"output '{it.output}' {fault}" for it, fault in found if fault), "")
+        drifts = tuple(it for it, _ in found)
+        return passed._replace(status="failed" if reason else "passed", reason=reason, drifts=drifts)
+
+    def _drift(self, name: str, runs: list[tuple[object, object]]) -> tuple[Drift, str]:
+        is_bounded = self._tolerance.rtol is not None or self._tolerance.atol is not None
+        overall, fault = drift.measure(name, runs, self._tolerance if is_bounded else None)
+        return (overall, fault) if fault or not self._lifelike else drift.measure(name, runs[-self._lifelike :], None)
 
     def _gap(self, name: str, trial: Trial, outputs: Values) -> Gap:
         if name not in outputs:

@@ -82,6 +82,12 @@ class Search:
             self._pursue(self._reseeded(index) for index in range(len(self._found), max(runs, _MIN_RUNS)))
         return [trial for _, trial in self._found]
 
+    def sample(self, plan: Plan) -> list[Trial]:
+        """A new trial for each setting of the switches, as near to `plan` as the model allows. Raises LoadError."""
+        known = len(self._found)
+        self._pursue(self._from_plan(plan, switches) for switches in self._switch_settings())
+        return [trial for _, trial in self._found[known:]]
+
     def _switch_settings(self) -> list[dict[str, bool]]:
         """All off and all on; several switches also alternate."""
         names = [spec.name for spec in self._open if spec.is_switch]

@@ -31,6 +31,8 @@ PLANS = (
 
 ON_A_CACHE = Plan(batch=2, length=3, cache=5, image=(64, 64))
 FIRST_STEP = Plan(batch=2, length=6, cache=0, image=(64, 64))
+PROMPT = Plan(batch=1, length=64, cache=0, image=(64, 64), spread=False)
+"""As near to real use as generated inputs come: no model has ever seen a cache of random numbers."""
 
 _IMAGES = ((224, 224), (32, 128), (48, 192), (256, 256), (28, 28), (32, 32), (336, 336), (384, 384), (512, 512))
 _LARGE_IMAGES = ((518, 518), (640, 640))

@@ -26,16 +26,33 @@ def judge(job: Job, result: _core.Model) -> tuple[Check, str | None]:
         runs=request.check_runs,
         may_be_empty=not request.nonempty_dims,
         custom_libraries=request.custom_libraries,
+        measures_drift=request.is_lossy,
     )
     job.observer.stage("Running the original")
     reference = Reference(job.build(rewrite=False).encode(indexed=True), settings)
     job.observer.stage("Running the result")
-    encoded, is_external = result.encode(indexed=True), wants_data_file(result, job.source, request.weights)
+    is_external = wants_data_file(result, job.source, request.weights)
+    if not request.is_lossy:
+        return _judge_lossless(job, reference, result, is_external)
+    lossless = job.lossless()
+    verdict, blame = _judge_lossless(lossless, reference, lossless.build(), is_external)
+    if verdict.status != "passed":
+        return verdict, blame
+    job.observer.stage("Measuring the drift")
+    verdict = reference.measure(result.encode(indexed=True), verdict, is_external=is_external)
+    if verdict.status != "failed":
+        return verdict, None
+    remedy = f": {request.spell('keep_layers')} spares single layers" if request.dtype or request.quantize else ""
+    return verdict, f"The lossless steps pass, so the narrower types cause it{remedy}."
+
+
+def _judge_lossless(job: Job, reference: Reference, result: _core.Model, is_external: bool) -> tuple[Check, str | None]:
+    encoded = result.encode(indexed=True)
     verdict = reference.compare(encoded, is_external=is_external)
     if verdict.status != "failed":
         return verdict, None
     if is_external and not verdict.differences and reference.compare(encoded).status == "passed":
-        return verdict, f"The data file causes it: {request.spell('weights', ['inline'])} avoids it."
+        return verdict, f"The data file causes it: {job.request.spell('weights', ['inline'])} avoids it."
     return verdict, _blame(job, reference, result.report()["steps"])
 
 

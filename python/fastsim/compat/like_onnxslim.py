@@ -53,7 +53,6 @@ PATTERNS: Mapping[str, Sequence[str]] = {
 }
 
 HARMLESS: Mapping[str, Sequence[object]] = {
-    "dtype": [None],
     "dump_to_disk": [None, False],
     "inputs": [None, []],
     "inspect": [None, False],
@@ -74,6 +73,7 @@ def slim(
     skip_optimizations: Iterable[str] | None = None,
     skip_fusion_patterns: Iterable[str] | None = None,
     no_constant_folding: bool = False,
+    dtype: str | None = None,
     size_threshold: int | None = None,
     save_as_external_data: bool = False,
     verbose: bool = False,
@@ -106,7 +106,10 @@ def slim(
         weights="external" if save_as_external_data and output_model else "auto",
         check=bool(model_check),
         **_checking(read.names(model_check_inputs)),
-    )
+    ).read({"dtype": dtype})
+    if request.dtype:
+        # onnxslim converts the inputs and outputs too.
+        request = request.replace(io_types=[("float32" if request.dtype == "float16" else "float16", request.dtype)])
     result = attempt(model, output_model or None, request)
     if result and verbose:
         print(result.report)

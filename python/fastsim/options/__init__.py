@@ -29,6 +29,9 @@ class Request(SimpleNamespace):
     check_runs: int = 1
     custom_libraries: Sequence[str] = ()
 
+    # What calibration found.
+    mean_squares: Sequence[tuple[str, Sequence[float]]] = ()
+
     # What only bisection and the most verbose output ask for.
     stop_after: int | None = None
     trace: bool = False
@@ -80,6 +83,13 @@ class Request(SimpleNamespace):
         """A setting of the check asks for one, since it would otherwise go unused."""
         settings = (self.check_inputs, self.check_shapes, self.check_rtol, self.check_atol)
         return self.check or any(setting is not None for setting in settings)
+
+    @property
+    def is_lossy(self) -> bool:
+        return any(map(self._is_set, _LOSSY))
+
+    def lossless(self) -> Request:
+        return self.replace(**{name: _default(name) for name in (*_LOSSY, *_NEEDS)})
 
     @property
     def defaults_are_constants(self) -> bool | None:

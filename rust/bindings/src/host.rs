@@ -1,8 +1,8 @@
 //! The core's [`Host`], served by a Python object.
 
+use std::cell::Cell;
 use std::fs::File;
 use std::io;
-use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
 use fastsim_core::{Answer, Error, Evaluated, Host, Result};
@@ -17,12 +17,20 @@ const POLL_INTERVAL: Duration = Duration::from_millis(50);
 
 pub struct PythonHost {
     object: Py<PyAny>,
-    last_poll: Mutex<Instant>,
 }
 
 /// Takes the GIL. An exception travels through the core, and is raised again as it was.
 pub fn call<T>(work: impl FnOnce(Python) -> PyResult<T>) -> Result<T> {
     Python::attach(work).map_err(|error| Error::Host(Box::new(error)))
+}
+
+pub fn check_signals() -> Result<()> {
+    thread_local!(static LAST: Cell<Instant> = Cell::new(Instant::now()));
+    if LAST.get().elapsed() < POLL_INTERVAL {
+        return Ok(());
+    }
+    LAST.set(Instant::now());
+    call(|py| py.check_signals())
 }
 
 /// A file of our own for a descriptor, or on Windows a handle, that Python holds open during the call.
@@ -39,7 +47,7 @@ pub fn duplicate(handle: isize) -> io::Result<File> {
 
 impl PythonHost {
     pub fn new(object: Py<PyAny>) -> Self {
-        Self { object, last_poll: Mutex::new(Instant::now()) }
+        Self { object }
     }
 
     fn ask<T>(&self, question: impl for<'py> FnOnce(&Bound<'py, PyAny>) -> PyResult<T>) -> Answer<T> {
@@ -74,10 +82,6 @@ impl Host for PythonHost {
     }
 
     fn poll(&self) -> Result<()> {
-        match self.last_poll.lock() {
-            Ok(mut last) if last.elapsed() >= POLL_INTERVAL => *last = Instant::now(),
-            _ => return Ok(()),
-        }
-        call(|py| py.check_signals())
+        check_signals()
     }
 }

@@ -14,9 +14,9 @@ use convert::Input;
 use errors::detached;
 use fastsim_core::ir::Name;
 use fastsim_core::proto::{self, Placement};
-use fastsim_core::weights::{Layout, Source};
+use fastsim_core::weights::{Layout, Source, watching};
 use fastsim_core::{Error, Simplified};
-use host::PythonHost;
+use host::{PythonHost, check_signals};
 use pyo3::prelude::*;
 use pyo3::types::{PyBytes, PyDict};
 
@@ -109,13 +109,15 @@ impl Encoded {
 
     fn skeleton<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyBytes>> {
         PyBytes::new_with(py, self.model_bytes() as usize, |buffer| {
-            detached(py, || self.0.model_file.read_into(buffer))
+            detached(py, || watching(check_signals, || self.0.model_file.read_into(buffer)))
         })
     }
 
     fn read_weight<'py>(&self, py: Python<'py>, index: usize) -> PyResult<Bound<'py, PyBytes>> {
         let data = self.0.indexed.get(index).ok_or_else(|| pyo3::exceptions::PyIndexError::new_err(index))?;
-        PyBytes::new_with(py, data.size() as usize, |buffer| detached(py, || data.read_at(0, buffer)))
+        PyBytes::new_with(py, data.size() as usize, |buffer| {
+            detached(py, || watching(check_signals, || data.read_at(0, buffer)))
+        })
     }
 }
 
@@ -137,7 +139,7 @@ fn rename(old: PathBuf, new: PathBuf) -> PyResult<()> {
 #[pyfunction]
 fn rules() -> Vec<(&'static str, &'static str, bool)> {
     fastsim_core::rules()
-        .map(|rule| (&*rule.name, rule.description, rule.accuracy == fastsim_core::Accuracy::Rounds))
+        .map(|rule| (&*rule.name, rule.description, rule.accuracy != fastsim_core::Accuracy::Exact))
         .collect()
 }
 

@@ -10,6 +10,7 @@ mod explain;
 mod host;
 mod infer;
 pub mod ir;
+mod narrow;
 mod notes;
 mod options;
 mod own_rules;

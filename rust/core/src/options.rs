@@ -69,8 +69,8 @@ options! {
         pub quantize: Option<Quantize>,
         /// How many elements of a quantized weight share a scale. At least 1.
         pub block_size: usize = 32,
-        /// Weights each block's error by what a run of the model sees.
-        pub calibrate: bool,
+        /// What calibration saw: for the name of a weight, the mean square of each channel that it multiplies.
+        pub mean_squares: Vec<(String, Vec<f32>)>,
         /// Names, or patterns with `*`, of the nodes and weights that `dtype` and `quantize` spare.
         pub keep_layers: Vec<String>,
         /// Leaves the weights in data files as they are.

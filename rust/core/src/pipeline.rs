@@ -3,6 +3,7 @@
 use crate::explain::{Explainer, Explanation};
 use crate::infer::Inference;
 use crate::ir::{self, Graph, Model, NEWEST_OPSET, OLDEST_OPSET, Op};
+use crate::narrow::Narrowing;
 use crate::notes::Findings;
 use crate::own_rules::OwnRules;
 use crate::passes::fold::{self, Budget};
@@ -67,6 +68,7 @@ impl Simplified {
     }
 
     fn rewrite(&mut self, shared_bytes: u64, options: &Options, host: &dyn Host) -> Result<()> {
+        let narrowing = Narrowing::new(&self.model, options, host)?;
         let is_resized = self.set_interface(options, host)?;
         inline::inline_functions(&mut self.model, &mut self.ledger, host)?;
         dce::remove_dead_definitions(&mut self.model, &mut self.ledger);
@@ -90,6 +92,10 @@ impl Simplified {
             if let Some(opset) = self.opset_for_target(options, host)? {
                 self.convert_opset(opset, options, host)?;
                 self.converge_built_in(budget, options, host)?;
+            }
+            if let Some(narrowing) = narrowing {
+                narrowing.run(&mut self.model, &mut self.ledger, &mut self.report)?;
+                self.converge_built_in(Budget::new(0, None), options, host)?;
             }
         } else {
             dce::remove_dead_code(&mut self.model.graph, &mut self.ledger);

@@ -34,9 +34,10 @@ pub fn policy(model: &Model, options: &Options) -> Result<Policy> {
         options.dims.len(),
         options.input_shapes.len(),
         options.inputs.len(),
+        usize::from(crate::narrow::is_asked(options)),
     ];
-    if model.has_training_info && (options.opset.is_some() || edits != [0; 5]) {
-        let cause = "the inputs, outputs and opset of a model with training graphs cannot be changed";
+    if model.has_training_info && (options.opset.is_some() || edits != [0; 6]) {
+        let cause = "the inputs, outputs, types and opset of a model with training graphs cannot be changed";
         return Err(Error::Option(cause.into()));
     }
     options.keep.iter().try_for_each(|name| ensure_operator(model, name))?;

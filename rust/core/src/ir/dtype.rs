@@ -95,16 +95,18 @@ impl DType {
         self.bits().is_some_and(|bits| bits <= 8) && self.integer_range().is_none()
     }
 
-    pub fn is_narrow(self) -> bool {
-        self.is_float8_or_sub_byte()
-    }
-
     pub fn is_half(self) -> bool {
         matches!(self, Self::F16 | Self::BF16)
     }
 
+    /// [`Self::float`] without bfloat16, which is too coarse to take a fused factor.
     pub fn as_float(self) -> Option<Float> {
+        self.float().filter(|&float| float != Float::Brain)
+    }
+
+    pub fn float(self) -> Option<Float> {
         match self {
+            Self::BF16 => Some(Float::Brain),
             Self::F16 => Some(Float::Half),
             Self::F32 => Some(Float::Single),
             Self::F64 => Some(Float::Double),

@@ -16,7 +16,7 @@ use crate::ir::{Graph, Scope, ScopeId};
 
 /// The main graph and the subgraphs of sound control flow, outer ones first. What an unknown operator does with
 /// its subgraphs is unknown too, so they are left as they are.
-fn open_scopes(graph: &Graph) -> Vec<ScopeId> {
+pub fn open_scopes(graph: &Graph) -> Vec<ScopeId> {
     let mut scopes = vec![ScopeId::MAIN];
     let mut next = 0;
     while let Some(&scope) = scopes.get(next) {

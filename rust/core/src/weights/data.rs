@@ -102,6 +102,11 @@ impl Data {
     /// A hash of a few bytes from the start, the middle and the end, which tells most weights apart.
     pub fn sample_hash(&self) -> Result<u64> {
         const SAMPLE: u64 = 16;
+        if let Self::Derived(derived) = self
+            && !derived.is_worth_sampling()
+        {
+            return derived.base().sample_hash();
+        }
         if self.size() <= 16 * SAMPLE {
             return Ok(xxhash_rust::xxh3::xxh3_64(&self.read_all()?));
         }
@@ -148,6 +153,15 @@ impl Data {
         match self {
             Self::Stored(span) if span.source.location().is_some() => Some(span),
             _ => None,
+        }
+    }
+
+    /// The stored bytes that this is, or is derived from.
+    pub fn origin(&self) -> Option<&Span> {
+        match self {
+            Self::Memory(_) => None,
+            Self::Stored(span) => Some(span),
+            Self::Derived(derived) => derived.base().origin(),
         }
     }
 

@@ -28,4 +28,9 @@ pub trait Derived: Any + Send + Sync {
     fn is_scattered(&self) -> bool {
         self.base().is_scattered()
     }
+
+    /// Whether a few bytes are cheap to read. If not, the base is sampled in their place.
+    fn is_worth_sampling(&self) -> bool {
+        true
+    }
 }

@@ -46,6 +46,16 @@ impl Permuted {
         }
     }
 
+    /// The same permutation of another base, whose elements are `width` bytes.
+    pub(super) fn of(&self, base: Data, width: usize) -> Data {
+        Self { base, width, dims: self.dims.clone(), perm: self.perm.clone() }.into()
+    }
+
+    /// Whether this transposes a matrix, so that it has `dims`.
+    pub(super) fn is_transpose_to(&self, dims: [usize; 2]) -> bool {
+        self.output_dims()[..] == dims
+    }
+
     fn is_undone_by(&self, dims: &[usize], perm: &[usize]) -> bool {
         self.output_dims()[..] == *dims && perm.iter().enumerate().all(|(axis, &from)| self.perm[from] == axis)
     }

@@ -1,26 +1,9 @@
 //! A weight with a factor for each channel, applied as it is read.
 
-use half::f16;
+use half::{bf16, f16};
 
-use super::{Data, Derived};
+use super::{Data, Derived, Float};
 use crate::Result;
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Float {
-    Half,
-    Single,
-    Double,
-}
-
-impl Float {
-    pub fn width(self) -> usize {
-        match self {
-            Self::Half => 2,
-            Self::Single => 4,
-            Self::Double => 8,
-        }
-    }
-}
 
 /// Element `i` is element `i` of the base times `factors[i / run % factors.len()]`.
 pub struct Scaled {
@@ -76,6 +59,9 @@ impl Derived for Scaled {
         match self.float {
             Float::Half => self.apply(offset, buffer, |x, by| {
                 f16::from_f32((f16::from_le_bytes(x).to_f64() * by) as f32).to_le_bytes()
+            }),
+            Float::Brain => self.apply(offset, buffer, |x, by| {
+                bf16::from_f32((bf16::from_le_bytes(x).to_f64() * by) as f32).to_le_bytes()
             }),
             Float::Single => {
                 self.apply(offset, buffer, |x, by| ((f64::from(f32::from_le_bytes(x)) * by) as f32).to_le_bytes());

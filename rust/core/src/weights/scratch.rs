@@ -26,10 +26,6 @@ impl Scratch {
         self.collect(bytes.len() as u64, |append| append(bytes))
     }
 
-    pub fn settle(&self, data: &Data) -> Result<Data> {
-        self.materialize(data)
-    }
-
     /// Carries out whatever is pending on `data`.
     pub fn materialize(&self, data: &Data) -> Result<Data> {
         self.collect(data.size(), |append| data.all(|_, piece| append(piece).map(|()| true)).map(drop))

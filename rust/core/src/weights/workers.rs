@@ -1,0 +1,48 @@
+//! Running jobs on all cores, while the calling thread stays free to report progress and to notice an interrupt.
+
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::thread;
+use std::time::Duration;
+
+use crate::Result;
+
+const MAX_THREADS: usize = 8;
+/// Less work than this is not worth a thread.
+const MIN_BYTES: u64 = 512 << 10;
+
+/// How many threads to start for work on so many bytes.
+pub fn threads_for(bytes: u64) -> usize {
+    if bytes < MIN_BYTES { 0 } else { thread::available_parallelism().map_or(1, usize::from).min(MAX_THREADS) }
+}
+
+/// Runs the jobs, starting them in order, until one fails or `tick` does. Each thread has a `Room` for its buffers.
+pub fn run<Job: Sync, Room: Default>(
+    threads: usize,
+    jobs: &[Job],
+    work: impl Fn(&Job, &mut Room) -> Result<()> + Sync,
+    mut tick: impl FnMut() -> Result<()>,
+) -> Result<()> {
+    let next = AtomicUsize::new(0);
+    let worker = || {
+        let mut room = Room::default();
+        std::iter::from_fn(|| jobs.get(next.fetch_add(1, Relaxed))).try_for_each(|job| work(job, &mut room))
+    };
+    if threads == 0 {
+        return worker();
+    }
+    thread::scope(|scope| {
+        let (sender, outcomes) = mpsc::channel();
+        for sender in std::iter::repeat_n(sender, threads) {
+            scope.spawn(move || sender.send(worker()));
+        }
+        loop {
+            let outcome = match outcomes.recv_timeout(Duration::from_millis(50)) {
+                Ok(outcome) => outcome,
+                Err(RecvTimeoutError::Timeout) => tick(),
+                Err(RecvTimeoutError::Disconnected) => return Ok(()),
+            };
+            outcome.inspect_err(|_| next.store(jobs.len(), Relaxed))?;
+        }
+    })
+}

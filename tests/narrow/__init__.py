@@ -1,0 +1,1 @@
+"""Narrower floats, quantized weights and other types at the interface."""
