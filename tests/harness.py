@@ -4,6 +4,7 @@ A case gives a graph's inputs and nodes in the syntax of `onnx.parser`, with two
 
 - The outputs are the values named `y`, `y2`, `y3` and so on.
 - An argument may be a constant: `2`, `0.5`, `[0,-1]`, `int32[2]{0,1}`, or `float[4,3]` for a random weight.
+  `half[2]{0.5,3}` is a float16 constant.
 
 The expected graph is written as `describe` writes it, or as its operators in order.
 
@@ -149,6 +150,8 @@ def build(inputs, nodes, opset=17, functions=""):
 
 
 def _tensor(literal, rng):
+    if literal.startswith("half"):  # The parser takes float16 only as bits.
+        return numpy_helper.from_array(numpy_helper.to_array(_tensor(f"float{literal[4:]}", rng)).astype(np.float16))
     if "{" in literal:
         constant = onnx.parser.parse_node(f"c = Constant<value = {literal.replace('{', ' {')}>()")
         return constant.attribute[0].t

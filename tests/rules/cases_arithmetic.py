@@ -131,7 +131,7 @@ declines(
 
 fires("merge-clamps", "Relu and Min", X, "a = Relu(x) y = Min(a, 6.0)", "Clip(x, 0.0, 6.0)")
 fires("merge-clamps", "Max and Min", X, "a = Max(-1.0, x) y = Min(a, 1.0)", "Clip(x, -1.0, 1.0)")
-fires("merge-clamps", "infinity stays", X, "a = Min(x, 3.0) y = Min(a, 2.0)", "Clip(x, -inf, 2.0)")
+fires("merge-clamps", "infinity stays", X, "a = Relu(x) y = Max(a, 2.0)", "Clip(x, 2.0, inf)")
 fires("merge-clamps", "an omitted bound", X, 'a = Clip(x, "", 6.0) y = Relu(a)', "Clip(x, 0.0, 6.0)")
 fires("merge-clamps", "attributes", X, "a = Relu(x) y = Clip<max=6.0>(a)", "Clip<max=6,min=0>(x)", opset=9)
 fires("merge-clamps", "integers", "int64[N] x", "a = Max(x, 2) y = Min(a, 3)", "Clip(x, 2, 3)")
@@ -183,3 +183,29 @@ declines(
     because="its range and that of the clamp before it do not overlap",
 )
 fires("merge-clamps", "old defaults spare float16", "float16[N,4] x", "a = Clip(x) y = Relu(a)", None, opset=10)
+
+fires("merge-clamps", "Min of Min", X, "a = Min(x, [1.0,2.0,3.0,4.0]) y = Min(2.5, a)", "Min(x, [1.0,2.0,2.5,2.5])")
+fires("merge-clamps", "Max of Max", "int64[N,2] x", "a = Max([1,4], x) y = Max(a, [3,2])", "Max(x, [3,4])")
+fires(
+    "merge-clamps",
+    "bounds that add an axis",
+    X,
+    "a = Max(x, float[4]) y = Max(a, float[1,1,1])",
+    "Max(x, float[1,1,4])",
+)
+fires("merge-clamps-at-zero", "a zero among the bounds", X, "a = Max(x, [0.0,2.0,-3.0,4.0]) y = Max(a, -1.0)", "Max")
+declines(
+    "merge-clamps",
+    "bounds on two axes",
+    "float[4,4] x",
+    "a = Min(x, float[4]) y = Min(a, float[4,1])",
+    because="different axes",
+)
+declines(
+    "merge-clamps",
+    "a NaN among the bounds",
+    X,
+    "n = Sqrt([1.0,-1.0,2.0,3.0]) a = Min(x, n) y = Min(a, 2.0)",
+    because="NaN",
+)
+declines("merge-clamps", "Min of Max", X, "a = Max(x, float[4]) y = Min(a, float[4])", because="not a scalar")

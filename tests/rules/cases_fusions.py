@@ -117,13 +117,6 @@ declines(
 declines("fuse-batch-norm", "read elsewhere", IMAGE, f"{CONV} {NORM} y2 = Neg(a)", because="read elsewhere")
 declines(
     "fuse-batch-norm",
-    "after Relu",
-    IMAGE,
-    f"{CONV} r = Relu(a) y = BatchNormalization(r, {STATISTICS})",
-    because="it does not follow a Conv, ConvTranspose or Gemm",
-)
-declines(
-    "fuse-batch-norm",
     "a weight at run time",
     f"{IMAGE}, {WEIGHT} w",
     f"a = Conv(x, w) {NORM}",
@@ -137,7 +130,7 @@ declines(
     because="one value for each channel",
 )
 
-for rule, op, infinite in [("fuse-add", "Add", "would overflow"), ("fuse-mul", "Mul", "not finite")]:
+for rule, op, infinite in [("fuse-add", "Add", "so large"), ("fuse-mul", "Mul", "not finite")]:
     fires(rule, "a scalar", IMAGE, f"{CONV} y = {op}(a, 2.0)", "Conv")
     declines(
         rule,
@@ -218,3 +211,37 @@ declines(
     because="runtimes have Gemm only for floats",
 )
 declines("matmul-add", "read elsewhere", ROWS, f"{PRODUCT} y = Add(p, float[3]) y2 = Neg(p)", because="read elsewhere")
+
+INTEGER, BYTES, BORDER = "pad-into-integer-conv", "uint8[N,2,4,4] x", "[0,0,1,0,0,0,1,2]"
+KERNEL = "uint8[2,2,1,2]{1,2,3,4,5,6,7,8}"
+LINEAR = f"y = QLinearConv(p, 0.5, uint8{{3}}, {KERNEL}, 0.25, uint8{{2}}, 0.5, uint8{{100}})"
+fires(
+    INTEGER,
+    "no zero point",
+    BYTES,
+    f"p = Pad(x, {BORDER}) y = ConvInteger(p, {KERNEL})",
+    "ConvInteger<pads=[1,0,1,2]>(x, uint8[2,2,1,2])",
+)
+fires(
+    INTEGER,
+    "a zero point at run time",
+    f"{BYTES}, uint8 z",
+    f"p = Pad(x, {BORDER}, z) y = ConvInteger(p, {KERNEL}, z)",
+    "ConvInteger",
+)
+fires(INTEGER, "QLinearConv", BYTES, f"p = Pad(x, {BORDER}, uint8{{3}}) {LINEAR}", "QLinearConv")
+declines(INTEGER, "zeros beside a zero point", BYTES, f"p = Pad(x, {BORDER}) {LINEAR}", because="the zero point")
+declines(
+    INTEGER,
+    "a fill with no zero point",
+    BYTES,
+    f"p = Pad(x, {BORDER}, uint8{{3}}) y = ConvInteger(p, {KERNEL})",
+    because="zeros",
+)
+declines(
+    INTEGER,
+    "zeros beside one at run time",
+    f"{BYTES}, uint8 z",
+    f"p = Pad(x, {BORDER}) y = ConvInteger(p, {KERNEL}, z)",
+    because="one number",
+)

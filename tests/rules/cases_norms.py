@@ -115,6 +115,7 @@ declines(
     PAIRS,
     "n = LayerNormalization(x, float[2]) y = Mul(n, float[2])",
     "LayerNormalization Mul",
+    skip="fuse-mul",
 )
 declines(
     "norm-scale",
@@ -122,6 +123,7 @@ declines(
     PAIRS,
     "n = LayerNormalization(x, [1.0,1.0], float[2]) y = Mul(n, float[2])",
     "LayerNormalization Mul",
+    skip="fuse-mul",
 )
 declines(
     "norm-scale",

@@ -57,18 +57,54 @@ impl<'g> Clamp<'g> {
 
 /// Min and Max may settle a tie between 0.0 and -0.0 otherwise than Clip and Relu do.
 fn decides_sign_of_zero(node: Node) -> bool {
-    let is_zero = |bound: Value| bound.scalar() == Ok(Number::Float(0.0));
+    let has_zero = |bound: &Tensor| bound.numbers().is_ok_and(|bounds| bounds.contains(&Number::Float(0.0)));
+    let is_zero = |bound: Value| bound.scalar() == Ok(Number::Float(0.0)) || bounds(bound).is_ok_and(has_zero);
     let is_negative_zero = |bound| matches!(bound, Number::Float(bound) if bound == 0.0 && bound.is_sign_negative());
     (matches!(node.op(), Op::Max | Op::Min) && node.inputs().any(is_zero))
         || Clamp::of(node).is_ok_and(|clamp| is_negative_zero(clamp.low) || is_negative_zero(clamp.high))
 }
 
 pub fn merge_clamps(node: Node) -> Rewrite {
-    matches(!decides_sign_of_zero(node) && !decides_sign_of_zero(Clamp::of(node)?.source.producer()?))?;
-    merge_clamps_at_zero(node)
+    let patch = merge_clamps_at_zero(node)?;
+    let mut both = node.inputs().filter_map(|operand| operand.producer().ok()).chain([node]);
+    matches(!both.any(decides_sign_of_zero)).map(|()| patch)
 }
 
 pub fn merge_clamps_at_zero(node: Node) -> Rewrite {
+    merge_bounds(node).or_else(|first| merge_ranges(node).map_err(|second| first.or(second.0)))
+}
+
+/// A constant operand of Min or Max that is small enough to be read.
+fn bounds(operand: Value<'_>) -> Known<&Tensor> {
+    const MAX_BOUNDS: u64 = 1 << 16;
+    operand.constant().ok().filter(|tensor| (1..=MAX_BOUNDS).contains(&tensor.count())).ok_or(Reason::NO_MATCH)
+}
+
+/// `Min(Min(x, a), b)` is `Min(x, Min(a, b))` for constants of any shape, and so is Max.
+fn merge_bounds(outer: Node) -> Rewrite {
+    let op = outer.op();
+    let operands = |node: Node<'_>| {
+        matches(matches!(op, Op::Max | Op::Min) && node.input_slots().len() == 2)?;
+        in_either_order(outer.graph.node(node.id), |source, bound| Ok((source, bound, bounds(bound)?.count())))
+    };
+    let (between, second, second_count) = operands(outer)?;
+    let (source, first, first_count) = operands(between.only_from(op)?)?;
+    let (long, short) = if first_count >= second_count { (first, second) } else { (second, first) };
+    let (long, short) = (long.replaceable()?, short.editable()?);
+    // Then the shorter simply repeats.
+    let repeated = &short.dims()[short.dims().iter().take_while(|&&dim| dim == 1).count()..];
+    ensure(long.dims().ends_with(repeated), "the two bounds run along different axes")?;
+    let tighter = |(a, b): (Number, &Number)| {
+        let order = a.partial_cmp(b).ok_or(Reason("a bound is NaN"))?;
+        Ok(if order.is_le() == (op == Op::Min) { a } else { *b })
+    };
+    let merged: Vec<Number> =
+        long.numbers()?.into_iter().zip(short.numbers()?.iter().cycle()).map(tighter).collect::<Known<_>>()?;
+    let dims = [&vec![1; short.dims().len().saturating_sub(long.dims().len())], long.dims()].concat();
+    Ok(outer.draft().inputs([source]).input(1, Tensor::from_numbers(long.dtype(), &dims, merged)).into())
+}
+
+fn merge_ranges(node: Node) -> Rewrite {
     let outer = Clamp::of(node)?;
     let inner = Clamp::of(outer.source.producer()?)?;
     ensure(

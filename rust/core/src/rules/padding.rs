@@ -1,14 +1,23 @@
 //! A Pad that the operator after it can do itself.
 
 use crate::dim::Dim;
-use crate::ir::{Known, Node, Op, Reason, ensure};
+use crate::ir::{Known, Node, Number, Op, Reason, Value, ensure};
 use crate::rewrite::{Draft, Rewrite};
 
 /// The layer reading past its Pad, and the pads that it then needs: all those before, then all those after.
-fn absorb(layer: Node) -> Known<(Draft, Vec<i64>)> {
+fn absorb(layer: Node, zero_point: Option<Value>) -> Known<(Draft, Vec<i64>)> {
     let pad = layer.input(0).only_from(Op::Pad)?;
-    let is_zero = pad.scalar_param("value", 2)?.is_none_or(|fill| fill.to_f64().to_bits() == 0);
-    ensure(pad.text_or("mode", "constant") == "constant" && is_zero, "the Pad does not fill with zeros")?;
+    let fills_with = |number: f64| {
+        Known::Ok(pad.scalar_param("value", 2)?.map_or(0.0, Number::to_f64).to_bits() == number.to_bits())
+    };
+    let (is_zero, otherwise) = match zero_point {
+        None => (fills_with(0.0)?, "the Pad does not fill with zeros"),
+        Some(zero) => (
+            pad.optional_input(2) == Some(zero) || fills_with(zero.scalar()?.to_f64())?,
+            "the Pad does not fill with the zero point",
+        ),
+    };
+    ensure(pad.text_or("mode", "constant") == "constant" && is_zero, otherwise)?;
     let fixed: Option<Vec<(i64, i64)>> =
         pad.padding()?.iter().map(|(before, after)| before.fixed().zip(after.fixed())).collect();
     let padding = fixed.ok_or(Reason("the Pad's amounts are computed"))?;
@@ -27,12 +36,17 @@ fn absorb(layer: Node) -> Known<(Draft, Vec<i64>)> {
 }
 
 pub fn pad_into_conv(conv: Node) -> Rewrite {
-    Ok(absorb(conv)?.0.into())
+    Ok(absorb(conv, None)?.0.into())
+}
+
+/// These pad with the input's zero point, which is input 2 of both.
+pub fn pad_into_integer_conv(conv: Node) -> Rewrite {
+    Ok(absorb(conv, conv.optional_input(2))?.0.into())
 }
 
 /// Never MaxPool, whose own padding cannot win as a zero can.
 pub fn pad_into_average_pool(pool: Node) -> Rewrite {
-    let (padded, pads) = absorb(pool)?;
+    let (padded, pads) = absorb(pool, None)?;
     let source = pool.input(0).producer()?.input(0).shape()?;
     ensure(
         source[2..].iter().all(Dim::is_nonzero),

@@ -3,7 +3,7 @@
 //! On a node, rules are tried in the order of this table.
 
 use super::{
-    activations, arithmetic, chains, clamps, cleanup, control, fusions, norms, padding, sequences, transposes, views,
+    activations, arithmetic, chains, clamps, cleanup, control, factors, norms, padding, sequences, transposes, views,
 };
 use crate::ir::Class;
 use crate::ir::Op::*;
@@ -97,7 +97,7 @@ pub(super) static LOCAL: &[Rule] = &[
     Rule::new("merge-casts", Ops(&[Cast]), arithmetic::merge_casts,
         "Skip a lossless Cast before another"),
     Rule::new("merge-clamps", Ops(&[Clip, Max, Min, Relu]), clamps::merge_clamps,
-        "Make one Clip of Relu, Clip, Min and Max in a row"),
+        "Make one Clip of Relu, Clip, Min and Max in a row, and one Min or Max of two"),
     Rule::new("merge-clamps-at-zero", Ops(&[Clip, Max, Min, Relu]), clamps::merge_clamps_at_zero,
         "Also where a Min or Max with zero may decide the sign of a zero").rounds(),
 
@@ -138,16 +138,10 @@ pub(super) static LOCAL: &[Rule] = &[
 
     Rule::new("pad-into-conv", Ops(&[Conv]), padding::pad_into_conv,
         "Move zero padding into a Conv, which a runtime may then sum in another order").rounds(),
+    Rule::new("pad-into-integer-conv", Ops(&[ConvInteger, QLinearConv]), padding::pad_into_integer_conv,
+        "Move padding with the zero point into a ConvInteger or QLinearConv"),
     Rule::new("pad-into-average-pool", Ops(&[AveragePool]), padding::pad_into_average_pool,
         "Move zero padding into an AveragePool").rounds(),
-    Rule::new("fuse-batch-norm", Ops(&[BatchNormalization]), fusions::fuse_batch_norm,
-        "Fuse a BatchNormalization into the Conv, ConvTranspose or Gemm before it").rounds(),
-    Rule::new("fuse-add", Ops(&[Add]), fusions::fuse_add,
-        "Fuse an Add for each channel into a layer's bias").rounds(),
-    Rule::new("fuse-mul", Ops(&[Mul]), fusions::fuse_mul,
-        "Fuse a Mul for each channel into a layer's weight").rounds(),
-    Rule::new("matmul-add", Ops(&[Add]), fusions::matmul_add,
-        "Make a Gemm of a MatMul of matrices and an Add").rounds(),
     Rule::new("transpose-into-gemm", Ops(&[Gemm, MatMul]), transposes::transpose_into_gemm,
         "Let a Gemm transpose its own operand").rounds(),
 
@@ -169,4 +163,15 @@ pub(super) static LOCAL: &[Rule] = &[
         "Recognise HardSigmoid").rounds(),
     Rule::new("hard-swish", Ops(&[Mul]), activations::hard_swish,
         "Recognise HardSwish").rounds().writes(HardSwish, 14),
+
+    Rule::new("fuse-batch-norm", Ops(&[BatchNormalization]), factors::fuse_batch_norm,
+        "Fuse a BatchNormalization into the weight before it, leaving an Add if no bias is within reach").rounds(),
+    Rule::new("fuse-add", Ops(&[Add, Sub]), factors::fuse_add,
+        "Fuse an Add or Sub for each channel into the bias or the Add before it, also through views").rounds(),
+    Rule::new("fuse-mul", Ops(&[Div, Mul]), factors::fuse_mul,
+        "Fuse a Mul or Div for each channel into the weight or the Mul before it, also through views, Relu and pools").rounds(),
+    Rule::new("fuse-mul-before", Ops(&[Conv, ConvTranspose, Gemm, MatMul]), factors::fuse_mul_before,
+        "Fuse a Mul or Div for each channel into the weight after it").rounds(),
+    Rule::new("matmul-add", Ops(&[Add]), factors::matmul_add,
+        "Make a Gemm of a MatMul of matrices and an Add").rounds(),
 ];

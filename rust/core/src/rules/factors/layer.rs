@@ -1,0 +1,139 @@
+//! Operators with a weight that can take a factor for each channel, and perhaps a bias that can take an offset.
+
+use super::affine::Affine;
+use super::channels::{MAX_CHANNELS, PerChannel};
+use super::scaling::Scaling;
+use super::vectors::Room;
+use crate::ir::{Known, Node, Op, Reason, Value, ensure, matches};
+use crate::rewrite::Draft;
+
+/// The weight, or a normalisation's gain, is input 1, and the bias input 2.
+#[derive(Clone, Copy)]
+pub struct Layer<'g> {
+    pub node: Node<'g>,
+}
+
+/// The channels of a layer's operand or result.
+struct Side {
+    trailing: usize,
+    count: usize,
+    /// The axis of the weight that runs over them.
+    axis: usize,
+}
+
+pub fn is_inference(norm: Node) -> bool {
+    norm.output_slots().len() == 1 && !norm.flag("training_mode") && norm.int("spatial") != Some(0)
+}
+
+fn float_rank(value: Value) -> Known<usize> {
+    ensure(value.dtype()?.as_float().is_some(), "the layer does not compute in float16, float32 or float64")?;
+    value.rank()
+}
+
+impl<'g> Layer<'g> {
+    pub fn of(node: Node<'g>) -> Known<Self> {
+        matches(match node.op() {
+            Op::Conv | Op::ConvTranspose | Op::Gemm | Op::InstanceNormalization | Op::RMSNormalization => true,
+            Op::MatMul => node.input(1).constant().is_ok(),
+            Op::BatchNormalization => is_inference(node),
+            Op::LayerNormalization => node.output_slots().len() == 1,
+            // Before this, its parameters are for groups.
+            Op::GroupNormalization => node.opset() >= 21,
+            _ => false,
+        })?;
+        Ok(Self { node })
+    }
+
+    pub fn weight(self) -> Value<'g> {
+        self.node.input(1)
+    }
+
+    pub fn is_norm(self) -> bool {
+        !matches!(self.node.op(), Op::Conv | Op::ConvTranspose | Op::Gemm | Op::MatMul)
+    }
+
+    /// Whether it has a bias or can be given one, a MatMul by turning into a Gemm.
+    pub fn takes_offset(self) -> bool {
+        match self.node.op() {
+            Op::MatMul => self.node.inputs().all(|operand| operand.rank() == Ok(2)),
+            _ => !self.is_norm() || self.node.optional_input(2).is_some(),
+        }
+    }
+
+    fn result(self) -> Known<Side> {
+        let (node, result) = (self.node, self.node.output());
+        let (rank, weight_rank) = (float_rank(result)?, self.weight().rank()?);
+        matches(if self.is_norm() { weight_rank == 1 } else { weight_rank >= 2 })?;
+        let (channels, axis) = match node.op() {
+            Op::ConvTranspose => (1, 1),
+            Op::Gemm => (1, usize::from(!node.flag("transB"))),
+            Op::LayerNormalization | Op::MatMul | Op::RMSNormalization => (rank.saturating_sub(1), weight_rank - 1),
+            _ => (1, 0),
+        };
+        let count = result.shape()?.get(channels).and_then(|count| usize::try_from(count.fixed()?).ok());
+        let count = count.filter(|count| (1..=MAX_CHANNELS).contains(count)).ok_or(Reason::NO_MATCH)?;
+        Ok(Side { trailing: rank - 1 - channels, count, axis })
+    }
+
+    fn operand(self) -> Known<Side> {
+        let (node, dims) = (self.node, self.weight().constant()?.dims());
+        matches(float_rank(self.weight())? >= 2)?;
+        let (trailing, axis) = match node.op() {
+            Op::Conv => (dims.len() - 2, 1),
+            Op::ConvTranspose => (dims.len() - 2, 0),
+            Op::Gemm => (usize::from(node.flag("transA")), usize::from(node.flag("transB"))),
+            _ => (0, dims.len() - 2),
+        };
+        let count = (dims[axis] as usize).saturating_mul(self.groups(axis));
+        matches((1..=MAX_CHANNELS).contains(&count)).map(|()| Side { trailing, count, axis })
+    }
+
+    /// Axis 1 of a convolution's weight holds the channels of whichever group the index on axis 0 is in.
+    fn groups(self, axis: usize) -> usize {
+        self.node.int("group").filter(|_| axis == 1).map_or(1, |groups| groups.max(1) as usize)
+    }
+
+    fn scaling(self, side: &Side, scale: &PerChannel) -> Known<Scaling> {
+        let mut factors = scale.spread(side.trailing, side.count)?;
+        let (weight, groups) = (self.weight().replaceable()?, self.groups(side.axis));
+        let (rows, size) = (weight.dims()[0] as usize, weight.dims()[side.axis] as usize);
+        matches(weight.count() > 0 && size.checked_mul(groups) == Some(side.count) && rows.is_multiple_of(groups))?;
+        if groups > 1 {
+            factors = factors.chunks(size).flat_map(|group| group.repeat(rows / groups)).collect();
+        }
+        // The other side's channels: a matrix has them last or last but one, a kernel first or second.
+        let first = if self.node.op() == Op::MatMul { weight.dims().len() - 2 } else { 0 };
+        let across = (!self.is_norm()).then(|| first + usize::from(side.axis == first));
+        Scaling::new(weight, factors, side.axis, across)
+    }
+
+    /// The layer of `x * scale`, as a layer of `x`.
+    pub fn preceded_by(self, scale: &PerChannel) -> Known<(Draft, Scaling)> {
+        let scaling = self.scaling(&self.operand()?, scale)?;
+        Ok((self.node.draft().input(1, scaling.weight()), scaling))
+    }
+
+    pub fn followed_by(self, change: &Affine, room: &mut Room) -> Known<(Draft, Option<Scaling>)> {
+        let (node, side, mut fused) = (self.node, self.result()?, self.node.draft());
+        let scaling = change.scale.as_ref().map(|scale| self.scaling(&side, scale)).transpose()?;
+        if let Some(scaling) = &scaling {
+            fused = fused.input(1, scaling.weight());
+        }
+        let (old, result) = (node.optional_input(2), node.output());
+        let bias = match (old, node.op()) {
+            (None, _) if change.shift.is_none() => return Ok((fused, scaling)),
+            (None, _) => PerChannel::new(0, vec![0.0]),
+            (Some(bias), Op::Gemm | Op::LayerNormalization) => {
+                let beta = f64::from(node.float("beta").unwrap_or(1.0));
+                PerChannel::broadcast(bias, result)?.map(|bias| bias * beta)
+            }
+            (Some(bias), _) => PerChannel::listed(bias, result)?,
+        };
+        let typed = old.unwrap_or(result);
+        let bias = change.of_offset(bias, typed)?.spread(side.trailing, side.count)?;
+        old.into_iter().for_each(|old| room.free(old));
+        let bias = room.store(typed.dtype()?, &[side.count as i64], &bias)?;
+        let op = if node.op() == Op::MatMul { Op::Gemm } else { node.op() };
+        Ok((fused.op(op).input(2, bias).without_attribute("beta"), scaling))
+    }
+}
