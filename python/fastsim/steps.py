@@ -32,18 +32,29 @@ class Step(NamedTuple):
     subject: str
     removed: list[Sketch]
     added: list[Sketch]
+    replaced: list[tuple[Port, Port]]
+    """Values that gave way, each with the one that is read in its place."""
     is_partial: bool
     """Whether it touched more nodes than are listed."""
 
     @classmethod
     def read(cls, fields: tuple[Any, ...]) -> Step:
-        rule, subject, removed, added, is_partial = fields
-        return cls(rule, subject, [_sketch(*node) for node in removed], [_sketch(*node) for node in added], is_partial)
+        rule, subject, removed, added, replaced, is_partial = fields
+        removed, added = ([_sketch(*node) for node in nodes] for nodes in (removed, added))
+        return cls(rule, subject, removed, added, [(Port(*old), Port(*new)) for old, new in replaced], is_partial)
+
+    @property
+    def forwarded(self) -> list[tuple[Port, Port]]:
+        """The replacements by a value that no added node computes."""
+        computed = {port.identity for node in self.added for port in node.outputs}
+        return [(old, new) for old, new in self.replaced if new.identity not in computed]
 
     def lines(self) -> Iterator[str]:
         yield f"{self.rule}: {self.subject}"
         yield from (f"  - {node.text}" for node in self.removed)
         yield from (f"  + {node.text}" for node in self.added)
+        for old, new in self.forwarded:
+            yield f"  {old.name} is now {new.form if new.is_constant else new.name}"
         if self.is_partial:
             yield "  and more nodes"
 

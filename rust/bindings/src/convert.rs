@@ -47,12 +47,18 @@ pub fn report<'py>(py: Python<'py>, report: &Report) -> PyResult<Bound<'py, PyDi
 type PortFields<'a> = (usize, &'a str, &'a str, bool);
 type SketchFields<'a> = (&'a str, &'a str, Vec<PortFields<'a>>, Vec<PortFields<'a>>);
 
-fn step(Step { rule, subject, effect }: &Step) -> (&str, &str, Vec<SketchFields<'_>>, Vec<SketchFields<'_>>, bool) {
-    fn ports(ports: &[Port]) -> Vec<PortFields<'_>> {
-        ports.iter().map(|port| (port.value.index(), &*port.name, &*port.form, port.is_constant)).collect()
-    }
-    fn sketches(nodes: &[Sketch]) -> Vec<SketchFields<'_>> {
-        nodes.iter().map(|node| (&*node.op, &*node.text, ports(&node.inputs), ports(&node.outputs))).collect()
-    }
-    (rule, subject, sketches(&effect.removed), sketches(&effect.added), effect.is_partial)
+type StepFields<'a> = (&'a str, &'a str, Vec<SketchFields<'a>>, Vec<SketchFields<'a>>, Vec<[PortFields<'a>; 2]>, bool);
+
+fn step(Step { rule, subject, effect }: &Step) -> StepFields<'_> {
+    let [removed, added] = [&effect.removed, &effect.added].map(|nodes| nodes.iter().map(sketch).collect());
+    let replaced = effect.replaced.iter().map(|(old, new)| [port(old), port(new)]).collect();
+    (rule, subject, removed, added, replaced, effect.is_partial)
+}
+
+fn sketch(node: &Sketch) -> SketchFields<'_> {
+    (&node.op, &node.text, node.inputs.iter().map(port).collect(), node.outputs.iter().map(port).collect())
+}
+
+fn port(port: &Port) -> PortFields<'_> {
+    (port.value.index(), &port.name, &port.form, port.is_constant)
 }

@@ -6,12 +6,15 @@ use super::{Graph, Node, NodeId, Value, ValueId};
 
 /// A step such as a change of opset touches every node, and a few of them tell its story.
 const MAX_SKETCHES: usize = 64;
+const MAX_SHOWN_ELEMENTS: u64 = 6;
 
 /// A node that was changed in place stands in both lists, as it was and as it is.
 #[derive(Clone, Default)]
 pub struct Effect {
     pub removed: Vec<Sketch>,
     pub added: Vec<Sketch>,
+    /// Values that gave way, each with the one that its readers read now.
+    pub replaced: Vec<(Port, Port)>,
     /// Whether the edit touched more nodes than are listed.
     pub is_partial: bool,
 }
@@ -30,7 +33,7 @@ pub struct Port {
     /// Tells values apart, which names do not.
     pub value: ValueId,
     pub name: String,
-    /// As in `float[2,?]`, as far as it is known.
+    /// As in `float[2,?]`, as far as it is known. A small constant also has its elements.
     pub form: String,
     pub is_constant: bool,
 }
@@ -39,6 +42,7 @@ pub struct Port {
 pub(super) struct Recording {
     /// Each node touched. Unless it is new, with its position and how it was before.
     touched: IndexMap<NodeId, Option<(u64, Sketch)>>,
+    replaced: Vec<(Port, Port)>,
     is_partial: bool,
 }
 
@@ -48,10 +52,18 @@ impl Graph {
     }
 
     pub fn finish_recording(&mut self) -> Effect {
-        let Recording { touched, is_partial } = *self.recording.take().unwrap_or_default();
+        let Recording { touched, replaced, is_partial } = *self.recording.take().unwrap_or_default();
         let alive = touched.keys().map(|&id| self.node(id)).filter(|node| !node.is_removed());
         let added = in_order(alive.map(|node| (node.position(), Sketch::of(node))).collect());
-        Effect { removed: in_order(touched.into_values().flatten().collect()), added, is_partial }
+        Effect { removed: in_order(touched.into_values().flatten().collect()), added, replaced, is_partial }
+    }
+
+    /// To be called before the readers of `old` are given `new`.
+    pub fn record_replacement(&mut self, old: ValueId, new: ValueId) {
+        if self.recording.as_ref().is_some_and(|recording| recording.replaced.len() < MAX_SKETCHES) {
+            let pair = (Port::of(self.value(old)), Port::of(self.value(new)));
+            self.recording.get_or_insert_default().replaced.push(pair);
+        }
     }
 
     pub(super) fn record_addition(&mut self, node: NodeId) {
@@ -79,15 +91,19 @@ fn in_order(mut sketches: Vec<(u64, Sketch)>) -> Vec<Sketch> {
     sketches.into_iter().map(|(_, sketch)| sketch).collect()
 }
 
+impl Port {
+    fn of(value: Value) -> Self {
+        let form = match value.constant() {
+            Ok(tensor) if tensor.count() <= MAX_SHOWN_ELEMENTS => tensor.to_string(),
+            _ => value.fact().to_string(),
+        };
+        Self { value: value.id, name: value.name().to_string(), form, is_constant: value.constant().is_ok() }
+    }
+}
+
 impl Sketch {
     fn of(node: Node) -> Self {
-        let port = |value: Value| Port {
-            value: value.id,
-            name: value.name().to_string(),
-            form: value.fact().to_string(),
-            is_constant: value.constant().is_ok(),
-        };
-        let (inputs, outputs) = (node.inputs().map(port).collect(), node.outputs().map(port).collect());
+        let (inputs, outputs) = (node.inputs().map(Port::of).collect(), node.outputs().map(Port::of).collect());
         Self { op: node.op_type().to_string(), inputs, outputs, text: format!("{node:#}") }
     }
 }

@@ -66,6 +66,12 @@ fn elements(out: &mut Formatter, tensor: &Tensor) -> Result {
     out.write_char('}')
 }
 
+impl Display for Tensor {
+    fn fmt(&self, out: &mut Formatter) -> Result {
+        write!(out, "{} ", Fact::of_constant(self)).and_then(|()| elements(out, self))
+    }
+}
+
 impl Display for Fact {
     fn fmt(&self, out: &mut Formatter) -> Result {
         match self.container {
@@ -91,9 +97,7 @@ fn attribute(out: &mut Formatter, node: Node, attribute: &Attribute) -> Result {
         AttributeValue::Floats(values) if values.len() as u64 <= MAX_ELEMENTS => write!(out, "{values:?}"),
         AttributeValue::Ints(values) if values.len() as u64 <= MAX_ELEMENTS => write!(out, "{values:?}"),
         AttributeValue::Strings(texts) if texts.len() as u64 <= MAX_ELEMENTS => write!(out, "{texts:?}"),
-        AttributeValue::Tensor(tensor) => {
-            write!(out, "{} ", Fact::of_constant(tensor)).and_then(|()| elements(out, tensor))
-        }
+        AttributeValue::Tensor(tensor) => write!(out, "{tensor}"),
         AttributeValue::Graph(scope) if !out.alternate() => write!(out, "{}", node.graph.scope(*scope)),
         AttributeValue::Reference(other) => out.write_char('@').and_then(|()| name(out, other)),
         _ => out.write_str("..."),
