@@ -16,7 +16,7 @@ VERSIONS = [(schema.name, schema.since_version) for schema in SCHEMAS]
 FIRST = dict(reversed(VERSIONS))
 CHANGES = [(name, version) for name, version in VERSIONS if version > FIRST[name]]
 
-NEVER_CROSSED = {("Pad", 2), ("Tile", 6), ("Scan", 9), ("CausalConvWithState", 29), ("LinearAttention", 29)}
+NEVER_CROSSED = {("Pad", 2), ("Tile", 6), ("Scan", 9)}
 WRITTEN_OUT = {
     *("Attention", "CastLike", "Celu", "Gelu", "GreaterOrEqual", "GroupNormalization", "HardSwish"),
     *("LayerNormalization", "LessOrEqual", "Mish", "RMSNormalization", "RotaryEmbedding", "Swish", "Trilu"),

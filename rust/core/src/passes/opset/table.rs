@@ -3,7 +3,6 @@
 //! A version that is not listed cannot be crossed. These are left out on purpose:
 //! - Pad 2 and Tile 6, whose earlier versions are not specified well enough to say what they mean;
 //! - Scan 9, which lost its batch axis and the lengths of its sequences;
-//! - CausalConvWithState 29 and LinearAttention 29, which no runtime has to compare with;
 //! - the first version of an operator that is not written out.
 //!
 //! Where the specification changed and onnxruntime computes the same at both versions, the meaning counts as the
@@ -179,7 +178,7 @@ static CHANGES: &[Change] = &[
         OptionalHasElement QuantizeLinear ReduceLogSum ReduceLogSumExp ReverseSequence SpaceToDepth Unique"),
     down(28, "Mod", types::floored_is_of_integers),
     down(28, "SwiGLU", activations::swish),
-    same(29, "ScatterElements"),
+    same(29, "CausalConvWithState LinearAttention ScatterElements"),
     down(29, "GatherND ScatterND", types::widen_indices),
     down(29, "MeanVarianceNormalization", norms::state_axes),
     down(29, "GeGLU", activations::gated_gelu),
