@@ -65,7 +65,9 @@ pytestmark = pytest.mark.skipif(
 
 
 def convert(model, opset):
-    return fastsim.simplify(model, opset=opset, exact=True).to_proto()
+    """The node is kept, so that no rule takes it out of the conversion's way."""
+    kept = [node.op_type for node in model.graph.node]
+    return fastsim.simplify(model, opset=opset, exact=True, keep=kept).to_proto()
 
 
 def valid_samples(name, opset):
