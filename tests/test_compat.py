@@ -1,7 +1,9 @@
 """Calls and command lines that were written for onnxsim and onnxslim."""
 
+import importlib.util
 import inspect
 import os
+import sys
 
 import numpy as np
 import onnx
@@ -315,3 +317,28 @@ def test_flags_without_a_translation_are_refused(capsys, flags, message):
     assert main(f"in.onnx out.onnx {flags}".split()) == 2
     assert message in capsys.readouterr().err
     assert not os.path.exists("out.onnx")
+
+
+def test_slim_cuts_at_inputs():
+    model = onnx.parser.parse_model(
+        '<ir_version: 9, opset_import: ["": 18]> g (float[2] x) => (float[2] y) { s = Sin(x) y = Neg(s) }'
+    )
+    assert [node.op_type for node in compat.slim(model, inputs=["s"]).graph.node] == ["Neg"]
+    with pytest.raises(fastsim.OptionError, match="without a type"):
+        compat.slim(model, inputs=["s:fp16"])
+
+
+def test_the_recipe_for_exporters_that_import_onnxslim(tmp_path, monkeypatch):
+    model = onnx.parser.parse_model(
+        '<ir_version: 9, opset_import: ["": 18]> g (float[2] x) => (float[2] y) { s = Identity(x) y = Neg(s) }'
+    )
+    onnx.save(model, tmp_path / "model.onnx")
+    assert sys.modules.get("onnxslim") is not compat
+    monkeypatch.setitem(sys.modules, "onnxslim", compat)
+    # ultralytics logs the version and passes a proto; optimum looks for the module and passes a path.
+    import onnxslim
+    from onnxslim import slim
+
+    assert onnxslim.__version__
+    assert importlib.util.find_spec("onnxslim")
+    assert len(onnxslim.slim(model).graph.node) == len(slim(str(tmp_path / "model.onnx")).graph.node) == 1

@@ -3,6 +3,7 @@
 import inspect
 import re
 import shlex
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -14,7 +15,10 @@ from fastsim import compat
 from fastsim.cli import arguments, main
 
 ROOT = Path(__file__).parent.parent
-PAGES = ["README.md", *(f"docs/{name}.md" for name in ("tutorial", "reference", "migrating", "next-tools", "own-rules"))]
+PAGES = [
+    "README.md",
+    *(f"docs/{name}.md" for name in ("tutorial", "reference", "migrating", "next-tools", "own-rules", "folders")),
+]
 
 # What the tutorial exports, for where there is no PyTorch.
 TAGGER = """<ir_version: 10, opset_import: ["": 20]>
@@ -76,6 +80,10 @@ def run_command(line):
 def test_the_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     export("model.onnx")
+    Path("export").mkdir()
+    export("export/encoder_model.onnx")
+    # A page may put something in its place.
+    monkeypatch.setitem(sys.modules, "onnxslim", None)
     found, variables = list(examples(page)), {}
     assert found
     for language, text in found:

@@ -5,10 +5,10 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, NamedTuple
 
 from fastsim import _core
+from fastsim.dispatch import carry_out
 from fastsim.files.loading import GivenModel
 from fastsim.options import OPTIONS, Options, Path, Request
 from fastsim.result import Result
-from fastsim.run import run
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -21,12 +21,12 @@ def simplify(model: GivenModel, output: Path | None = None, **options: Unpack[Op
         FastsimError: Or one of its subclasses. Nothing has been written then.
 
     Args:
-        model: A path, the bytes of a model file, or an `onnx.ModelProto`.
-        output: Where to write the result.
+        model: A path, the bytes of a model file, an `onnx.ModelProto`, or a folder of models.
+        output: Where to write the result: a file, or for a folder another folder.
     """
     for name in sorted(options.keys() - OPTIONS.keys()):
         raise TypeError(f"simplify() got an unexpected keyword argument {name!r}")
-    return run(model, output, Request().read(options))
+    return carry_out(model, output, Request().read(options))
 
 
 def _describe_keywords() -> None:

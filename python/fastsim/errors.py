@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from fastsim.report import Report
+    from fastsim.result import Result
 
 
 def printable(text: str) -> str:
@@ -41,6 +42,8 @@ class RejectedError(FastsimError):
     """There is a result, but not one that was asked for, so nothing was written."""
 
     report: Report
+    _result: Result
+    """For the page, until that is written."""
 
 
 class ForbiddenError(RejectedError):

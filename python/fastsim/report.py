@@ -92,6 +92,8 @@ class Report(NamedTuple):
     warnings: tuple[str, ...]
     files: tuple[str, ...]
     """What the last save wrote."""
+    models: Mapping[str, Report] = {}
+    """For a folder, each model's own report by its path. The other fields then hold the totals."""
 
     def __str__(self) -> str:
         return "\n".join(text for text, _ in [*lines(self), *((f"warning: {printable(w)}", "") for w in self.warnings)])
@@ -112,7 +114,7 @@ class Report(NamedTuple):
             "notes": list(self.notes),
             "warnings": list(self.warnings),
             "files": list(self.files),
-        }
+        } | ({"models": {name: report.to_dict() for name, report in self.models.items()}} if self.models else {})
 
 
 def _check_to_dict(check: Check) -> dict[str, Any]:
@@ -130,19 +132,25 @@ def _check_to_dict(check: Check) -> dict[str, Any]:
 
 def lines(report: Report, *, verbosity: int = 0) -> Iterator[Line]:
     """Everything but the warnings."""
-    yield from _table(report.before, report.after)
+    yield from _models_table(report) if report.models else _table(report.before, report.after)
     if report.rules:
         yield "", ""
         width = max(map(len, report.rules))
         about = {name: description for name, description, _ in _core.rules() if verbosity > 0}
         for rule, count in report.rules.items():
             yield f"{rule:{width}}  {count:>7,}  {about.get(rule, '')}".rstrip(), ""
-    remarks = [*_explanations(report), *((note, "") for note in report.notes), *_check(report.check, verbosity > 0)]
-    if report.files:
-        remarks.append((f"Wrote {' and '.join(report.files)}", ""))
-    if remarks:
+    if sentences := list(remarks(report, is_verbose=verbosity > 0)):
         yield "", ""
-    yield from ((printable(text), style) for text, style in remarks)
+    yield from ((printable(text), style) for text, style in sentences)
+
+
+def remarks(report: Report, *, is_verbose: bool = False) -> Iterator[Line]:
+    """The sentences under the tables."""
+    yield from _explanations(report)
+    yield from ((note, "") for note in report.notes)
+    yield from _checks(report, is_verbose)
+    if report.files:
+        yield _written(report), ""
 
 
 def _table(before: Summary, after: Summary) -> Iterator[Line]:
@@ -160,6 +168,32 @@ def _table(before: Summary, after: Summary) -> Iterator[Line]:
     yield f"{'Size':{width}}  {format_bytes(before.size):>9}  {format_bytes(after.size):>9}", "bold"
 
 
+def _models_table(report: Report) -> Iterator[Line]:
+    rows = [*((printable(name), own) for name, own in report.models.items()), ("Total", report)]
+    width = max(len(name) for name, _ in rows)
+
+    def line(name: str, *cells: str) -> str:
+        return "  ".join([f"{name:{width}}", *(f"{cell:>12}" for cell in cells)])
+
+    yield line("Model", "Nodes before", "Nodes after", "Size before", "Size after"), "bold"
+    for name, own in rows:
+        sizes = format_bytes(own.before.size), format_bytes(own.after.size)
+        yield line(name, f"{own.before.nodes:,}", f"{own.after.nodes:,}", *sizes), "bold" if own is report else ""
+
+
+def _written(report: Report) -> str:
+    if not report.models:
+        return f"Wrote {' and '.join(report.files)}"
+    name, first = next(iter(report.models.items()))
+    copies = len(report.files) - sum(len(own.files) for own in report.models.values())
+    copied = f", and copied {counted(copies, 'other file')}" if copies else ""
+    return f"Wrote {counted(len(report.models), 'model')} to {first.files[0][: -len(name)]}{copied}"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
 def format_bytes(count: int) -> str:
     for unit, size in (("GB", 10**9), ("MB", 10**6), ("KB", 10**3)):
         if count >= size:
@@ -172,6 +206,15 @@ def _explanations(report: Report) -> Iterator[Line]:
         yield from ((str(group), "") for group in groups)
         if not groups:
             yield f"No {operator} is left.", ""
+
+
+def _checks(report: Report, is_verbose: bool) -> Iterator[Line]:
+    if not report.models:
+        yield from _check(report.check, is_verbose)
+    for name, own in report.models.items():
+        # The differences in a decoder's caches would fill a screen for each model.
+        check = own.check if is_verbose or not own.check or own.check.drifts else own.check._replace(differences=())
+        yield from ((f"{name}: {text}", style) for text, style in _check(check, is_verbose))
 
 
 def _check(check: Check | None, is_verbose: bool) -> Iterator[Line]:

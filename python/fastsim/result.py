@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+import os
 from typing import TYPE_CHECKING
 
 from fastsim import _core
+from fastsim.errors import OptionError
 from fastsim.files import saving
 from fastsim.files.destination import Destination
 from fastsim.files.loading import Input
 from fastsim.options import Path, Request, Weights
 from fastsim.report import Check, Explanation, Report, Summary
+from fastsim.steps import Step
 
 if TYPE_CHECKING:
     import onnx
@@ -61,3 +64,30 @@ class Result:
             warnings=tuple(facts["warnings"]),
             files=saved.files,
         )
+
+    def _repr_html_(self) -> str:
+        """What a notebook shows."""
+        from fastsim.page import notebook
+
+        return notebook.render(self.report)
+
+    # What only the page asks for.
+
+    @property
+    def _name(self) -> str:
+        return os.path.basename(self._source.path or "The model")
+
+    def _examples(self) -> list[Step]:
+        """The first step of each rule that fired."""
+        return [Step.read(step) for step in self._model.report()["examples"]]
+
+    def _remainder(self) -> list[Explanation]:
+        """Why each node of the result is still there."""
+        names = dict.fromkeys(operator.rpartition(".")[2] for operator in self._model.report()["after"])
+        return [Explanation(*group) for name in names for group in self._explain(name)]
+
+    def _explain(self, operator: str) -> list[tuple[str, int, str, str]]:
+        try:
+            return self._model.explain(operator)
+        except OptionError:  # A new operator with a dot in its name is not found by the last part of it.
+            return []

@@ -82,7 +82,7 @@ def commit(results: list[Result], transaction: Transaction) -> None:
 
 
 def _rejected(error: RejectedError, result: Result) -> RejectedError:
-    error.report = result.report
+    error.report, error._result = result.report, result
     return error
 
 

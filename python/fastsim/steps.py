@@ -19,6 +19,7 @@ class Port(NamedTuple):
 
 class Sketch(NamedTuple):
     operator: str
+    attributes: list[str]
     text: str
     """The node in ONNX's text syntax."""
     inputs: list[Port]
@@ -59,5 +60,5 @@ class Step(NamedTuple):
             yield "  and more nodes"
 
 
-def _sketch(operator: str, text: str, inputs: list[Any], outputs: list[Any]) -> Sketch:
-    return Sketch(operator, text, [Port(*port) for port in inputs], [Port(*port) for port in outputs])
+def _sketch(operator: str, attributes: list[str], text: str, inputs: list[Any], outputs: list[Any]) -> Sketch:
+    return Sketch(operator, attributes, text, [Port(*port) for port in inputs], [Port(*port) for port in outputs])

@@ -115,7 +115,7 @@ def test_bad_models(folder, capfd, monkeypatch, case):
 
 
 @pytest.mark.parametrize(
-    ("name", "cause"), [("gone", "No such file"), ("folder", "folder, not a file"), ("pipe", "not a regular file")]
+    ("name", "cause"), [("gone", "No such file"), ("folder", "holds no .onnx file"), ("pipe", "not a regular file")]
 )
 def test_paths_that_are_no_model(folder, name, cause):
     with pytest.raises(fastsim.ModelError, match=cause):

@@ -94,7 +94,7 @@ def test_other_files_in_the_folder_are_not_parsed(tmp_path, monkeypatch):
     for byte in b"\x08 ":
         (tmp_path / f"{byte}.bin").write_bytes(bytes([byte]) * 1000)
     parsed = []
-    monkeypatch.setattr(destination, "_data_of", lambda model: parsed.append(model) or set())
+    monkeypatch.setattr(destination, "data_of", lambda model: parsed.append(model) or set())
     fastsim.simplify(layers(), out, weights="external")
     assert set(parsed) == {str(out)}
 

@@ -9,11 +9,11 @@ from collections.abc import Sequence
 
 from fastsim.api import rules
 from fastsim.cli import arguments, terminal
+from fastsim.dispatch import carry_out
 from fastsim.errors import CheckError, FastsimError, OptionError, RejectedError, SaveError, printable
-from fastsim.files import system
+from fastsim.files import reports, system
 from fastsim.options import Request
 from fastsim.report import Report, lines
-from fastsim.run import run
 
 DONE, FAILED, USAGE, CHECK_FAILED, INTERRUPTED = 0, 1, 2, 3, 130
 
@@ -68,10 +68,11 @@ def _list_rules() -> int:
 
 
 def _simplify(options: argparse.Namespace, request: Request) -> int:
-    _ensure_json_harms_nothing(options)
+    if options.json not in (None, "-"):
+        reports.ensure_harmless("--json", options.json, reports.JSON, options.input, options.output)
     observer = terminal.Terminal(-1 if options.quiet else options.verbose)
     try:
-        report = run(options.input, options.output, request, observer).report
+        report = carry_out(options.input, options.output, request, observer).report
     except RejectedError as error:
         try:
             _write_json(error.report, options.json)
@@ -91,30 +92,13 @@ def _simplify(options: argparse.Namespace, request: Request) -> int:
     return DONE
 
 
-def _ensure_json_harms_nothing(options: argparse.Namespace) -> None:
-    """A slip such as `--json model.onnx` must not cost a model, and a wrong folder must not cost a run."""
-    if options.json in (None, "-"):
-        return
-    path = system.real_path(os.path.expanduser(options.json))
-    if path in [system.real_path(os.path.expanduser(model)) for model in (options.input, options.output) if model]:
-        raise OptionError(f"--json {options.json} would overwrite the model")
-    if os.path.isdir(path) or not os.path.isdir(os.path.dirname(path)):
-        raise OptionError(f"--json {options.json} must name a file in a folder that exists")
-    if os.path.isfile(path) and not path.endswith(".json") and os.path.getsize(path):
-        raise OptionError(f"--json {options.json} would overwrite a file that is not a report: end its name in .json")
-
-
 def _write_json(report: Report, path: str | None) -> None:
     if path is None:
         return
     import json
 
-    text = json.dumps(report.to_dict(), indent=2)
+    text = json.dumps(report.to_dict(), indent=2) + "\n"
     if path == "-":
-        terminal.write(text + "\n")
-        return
-    try:
-        with open(os.path.expanduser(path), "w", encoding="ascii") as file:
-            print(text, file=file)
-    except OSError as error:
-        raise SaveError(f"cannot write the report to {path}: {error.strerror}") from None
+        terminal.write(text)
+    else:
+        reports.write(path, text)

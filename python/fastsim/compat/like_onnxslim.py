@@ -54,7 +54,6 @@ PATTERNS: Mapping[str, Sequence[str]] = {
 
 HARMLESS: Mapping[str, Sequence[object]] = {
     "dump_to_disk": [None, False],
-    "inputs": [None, []],
     "inspect": [None, False],
     "no_shape_infer": [None, False],
 }
@@ -69,6 +68,7 @@ def slim(
     model_check: bool = False,
     model_check_inputs: Iterable[str] | None = None,
     input_shapes: Iterable[str] | Mapping[str, Shape] | None = None,
+    inputs: Iterable[str] | None = None,
     outputs: Iterable[str] | None = None,
     skip_optimizations: Iterable[str] | None = None,
     skip_fusion_patterns: Iterable[str] | None = None,
@@ -84,8 +84,11 @@ def slim(
     Returns the simplified model, or None if it was saved to `output_model` or if a check ran and failed.
     """
     refuse_others("onnxslim", others, HARMLESS)
-    if typed := [name for name in read.names(outputs) if name.endswith(_TYPE_SUFFIXES)]:
-        raise OptionError(f"fastsim does not change the types of outputs: name {', '.join(typed)} without a type")
+    inputs, outputs = read.names(inputs), read.names(outputs)
+    if typed := [name for name in (*inputs, *outputs) if name.endswith(_TYPE_SUFFIXES)]:
+        raise OptionError(
+            f"fastsim takes the types of inputs and outputs from the graph: name {', '.join(typed)} without a type"
+        )
     skip = [
         "inline-functions",
         *rules_for("onnxslim", skip_optimizations, OPTIMIZATIONS),
@@ -99,7 +102,8 @@ def slim(
             else read.named_shapes(read.names(input_shapes))
         ),
         overwrite_fixed_dims=True,
-        outputs=read.names(outputs),
+        inputs=inputs,
+        outputs=outputs,
         initializer_inputs="constants",
         skip=read.words(skip),
         max_growth=read.growth(size_threshold or None),

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+from collections.abc import Sequence
 
 from fastsim import _core
 from fastsim.errors import ModelError, SaveError
@@ -12,7 +13,7 @@ from fastsim.files.loading import Input, is_within
 from fastsim.options import Path
 
 _IR_VERSION_TAG = b"\x08"
-_TEMPORARY = r"\.fastsim-[0-9a-f]{8}$"
+TEMPORARY = r"\.fastsim-[0-9a-f]{8}$"
 
 
 def temporary_name(path: str) -> str:
@@ -22,7 +23,9 @@ def temporary_name(path: str) -> str:
 
 
 class Destination:
-    def __init__(self, path: Path, source: Input) -> None:
+    def __init__(self, path: Path, source: Input, neighbours: Sequence[str] = ()) -> None:
+        """`neighbours` are models in other folders whose data files are to be spared too."""
+        self.neighbours = neighbours
         self.given = os.path.expanduser(os.fsdecode(path))
         self.source = source
         folder, self.name = os.path.split(self.given)
@@ -48,7 +51,7 @@ class Destination:
 
     def current_data(self) -> set[str]:
         """The data files of the model that is at the destination now."""
-        return _data_of(self.path)
+        return data_of(self.path)
 
     def data_names(self) -> tuple[str, str]:
         """The usual name of the data file, and the one to use, which differs if another model reads the usual one."""
@@ -77,11 +80,11 @@ class Destination:
             problem = f"cannot write {self.given}: cannot see whether another model reads {os.path.basename(path)}"
             raise SaveError(f"{problem}: {error.strerror}") from None
         # A model may have any name, as `model.onnx.bak` has.
-        files = {os.path.join(self.folder, name) for name in names if not re.search(_TEMPORARY, name)}
+        files = {os.path.join(self.folder, name) for name in names if not re.search(TEMPORARY, name)}
         files -= {path, self.path, *(file.real_path for file in self.source.data_files.values())}
-        models = [*filter(None, [self.source.path]), *filter(_may_be_model, files)]
+        models = {*filter(None, [self.source.path]), *filter(_may_be_model, files), *self.neighbours}
         wanted = system.real_path(path)
-        readers = (model for model in models if wanted in _data_of(model))
+        readers = (model for model in models if wanted in data_of(model))
         return any(self.path not in (_entry(model), system.real_path(model)) for model in readers)
 
     def reused_locations(self) -> dict[bytes, bytes]:
@@ -116,7 +119,7 @@ def _may_be_model(path: str) -> bool:
     return start[:1] == _IR_VERSION_TAG != start[2:]
 
 
-def _data_of(model: str) -> set[str]:
+def data_of(model: str) -> set[str]:
     """The real paths of a model's data files. What cannot be read as a model has none."""
     if not os.path.isfile(model):
         return set()

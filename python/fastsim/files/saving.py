@@ -38,23 +38,41 @@ class Transaction:
 
     def __init__(self) -> None:
         self._staged: list[_Save] = []
+        # The final name of each copy, by its temporary one.
+        self._copies: dict[str, str] = {}
 
     def __enter__(self) -> Transaction:
         return self
 
     def __exit__(self, *_: object) -> None:
         with system.uninterrupted():
-            for save in self._staged:
-                for path in save.temporary:
-                    with suppress(OSError):
-                        os.unlink(path)
+            for path in (*self._copies, *(path for save in self._staged for path in save.temporary)):
+                with suppress(OSError):
+                    os.unlink(path)
 
     def stage(self, model: _core.Model, destination: Destination, request: Request, progress: Progress) -> None:
         """Write a model's files beside its destination, which stays as it is."""
         save = _Save(model, destination, progress)
         self._staged.append(save)
-        with _naming(destination):
+        with _naming(destination.given):
             save.stage(request)
+
+    def stage_copy(self, source: str, target: str) -> None:
+        """Copy a file beside `target`. Copies are committed ahead of the models, which may read them."""
+        import shutil
+
+        if os.path.isdir(target):
+            raise SaveError(f"cannot write {target}: it is a folder")
+        self._copies[temporary := temporary_name(target)] = target
+        try:
+            shutil.copy(source, temporary)
+        except OSError as error:
+            raise SaveError(f"cannot copy {source} to {target}: {error.strerror or error}") from None
+
+    def will_write(self, path: str) -> bool:
+        """Whether a staged model has its data file there."""
+        folder, name = os.path.split(path)
+        return os.path.join(system.real_path(folder), name) in (save.data_path for save in self._staged)
 
     def commit(self) -> list[Saved]:
         """Put every staged model in place. The outcomes are in the order of staging."""
@@ -62,14 +80,18 @@ class Transaction:
         with _committing, ExitStack() as locks:
             # In one order, so that two transactions cannot wait for each other.
             for folder, destination in sorted(folders.items()):
-                with _naming(destination):
+                with _naming(destination.given):
                     locks.enter_context(system.locked(folder))
             for save in self._staged:
-                with _naming(save.destination):
+                with _naming(save.destination.given):
                     save.prepare()
             with system.uninterrupted():
+                for temporary, target in self._copies.items():
+                    with _naming(target):
+                        system.replace(temporary, target)
+                self._copies.clear()
                 for save in self._staged:
-                    with _naming(save.destination):
+                    with _naming(save.destination.given):
                         save.commit()
         return [save.outcome() for save in self._staged]
 
@@ -84,11 +106,11 @@ def _prefers_data_file(source: Input, weights: Weights) -> bool:
 
 
 @contextmanager
-def _naming(destination: Destination) -> Iterator[None]:
+def _naming(path: str) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        raise SaveError(f"cannot write {destination.given}: {error.strerror or error}") from None
+        raise SaveError(f"cannot write {path}: {error.strerror or error}") from None
 
 
 class _Save:

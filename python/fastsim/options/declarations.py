@@ -131,6 +131,7 @@ class Options(TypedDict, total=False):
 
     explain: Annotated[Names, Option(REPORTING, "say why these operators stay", read.words, "OP...")]
     forbid: Annotated[Names, Option(REPORTING, "fail if any of these operators stays", read.words, "OP...")]
+    html: Annotated[Path | None, Option(REPORTING, "write a page that shows the change", read.path, "FILE")]
 
 
 OPTIONS: dict[str, Option] = {name: hint.__metadata__[0] for name, hint in Options.__annotations__.items()}

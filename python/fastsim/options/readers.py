@@ -182,6 +182,12 @@ def _unambiguous(pairs: Iterable[tuple[str, Any]], kind: str) -> list[tuple[str,
     return list(found.items())
 
 
+def path(value: object) -> str:
+    if not isinstance(value, str | os.PathLike):
+        raise OptionError(f"it must be a path, not {type(value).__name__}")
+    return os.fsdecode(value)
+
+
 def arrays(value: object) -> str | Mapping[str, Any]:
     """Arrays by input name, or the path of a file of them."""
     if isinstance(value, Mapping):

@@ -45,7 +45,7 @@ pub fn report<'py>(py: Python<'py>, report: &Report) -> PyResult<Bound<'py, PyDi
 
 /// The fields of the classes in `fastsim/steps.py`.
 type PortFields<'a> = (usize, &'a str, &'a str, bool);
-type SketchFields<'a> = (&'a str, &'a str, Vec<PortFields<'a>>, Vec<PortFields<'a>>);
+type SketchFields<'a> = (&'a str, &'a [String], &'a str, Vec<PortFields<'a>>, Vec<PortFields<'a>>);
 
 type StepFields<'a> = (&'a str, &'a str, Vec<SketchFields<'a>>, Vec<SketchFields<'a>>, Vec<[PortFields<'a>; 2]>, bool);
 
@@ -56,7 +56,8 @@ fn step(Step { rule, subject, effect }: &Step) -> StepFields<'_> {
 }
 
 fn sketch(node: &Sketch) -> SketchFields<'_> {
-    (&node.op, &node.text, node.inputs.iter().map(port).collect(), node.outputs.iter().map(port).collect())
+    let [inputs, outputs] = [&node.inputs, &node.outputs].map(|ports| ports.iter().map(port).collect());
+    (&node.op, &node.attributes, &node.text, inputs, outputs)
 }
 
 fn port(port: &Port) -> PortFields<'_> {

@@ -2,6 +2,7 @@
 
 use indexmap::IndexMap;
 
+use super::print::Setting;
 use super::{Graph, Node, NodeId, Value, ValueId};
 
 /// A step such as a change of opset touches every node, and a few of them tell its story.
@@ -22,6 +23,8 @@ pub struct Effect {
 #[derive(Clone)]
 pub struct Sketch {
     pub op: String,
+    /// Each as `name = value`.
+    pub attributes: Vec<String>,
     pub inputs: Vec<Port>,
     pub outputs: Vec<Port>,
     /// The node in ONNX's text syntax, without its subgraphs.
@@ -104,6 +107,7 @@ impl Port {
 impl Sketch {
     fn of(node: Node) -> Self {
         let (inputs, outputs) = (node.inputs().map(Port::of).collect(), node.outputs().map(Port::of).collect());
-        Self { op: node.op_type().to_string(), inputs, outputs, text: format!("{node:#}") }
+        let attributes = node.attributes().iter().map(|own| format!("{:#}", Setting(node, own))).collect();
+        Self { op: node.op_type().to_string(), attributes, inputs, outputs, text: format!("{node:#}") }
     }
 }

@@ -104,6 +104,15 @@ fn attribute(out: &mut Formatter, node: Node, attribute: &Attribute) -> Result {
     }
 }
 
+/// An attribute of a node.
+pub(super) struct Setting<'g>(pub Node<'g>, pub &'g Attribute);
+
+impl Display for Setting<'_> {
+    fn fmt(&self, out: &mut Formatter) -> Result {
+        attribute(out, self.0, self.1)
+    }
+}
+
 impl Display for Node<'_> {
     fn fmt(&self, out: &mut Formatter) -> Result {
         list(out, self.output_slots(), reference)?;

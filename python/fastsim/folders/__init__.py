@@ -1,0 +1,47 @@
+"""Whole export folders: each model takes the steps of a run, and all are committed together with the other files."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from fastsim import run
+from fastsim.errors import FastsimError, ModelError, RejectedError
+from fastsim.files import tree
+from fastsim.folders.mirror import Mirror
+from fastsim.folders.requests import requests_for
+from fastsim.folders.result import FolderResult
+from fastsim.options import Path, Request
+from fastsim.result import Result
+
+
+def run_folder(folder: str, output: Path | None, request: Request, observer: run.Observer) -> FolderResult:
+    request.ensure_consistent()
+    mirror = None if output is None else Mirror(folder, output)
+    files = mirror.files if mirror else tree.list_files(folder)
+    paths = {name: os.path.join(folder, name) for name in files if tree.is_model(name)}
+    if not paths:
+        raise ModelError(f"the folder {folder} holds no .onnx file")
+    results: dict[str, Result] = {}
+    for name, own_request in requests_for(paths, request).items():
+        observer.stage(name)
+        with _naming(name, folder, results):
+            results[name], _ = run.simplify(paths[name], None, own_request, observer)
+    result = FolderResult(folder, results, request)
+    if mirror:
+        result._save(mirror, None, observer)
+    return result
+
+
+@contextmanager
+def _naming(name: str, folder: str, earlier: dict[str, Result]) -> Iterator[None]:
+    try:
+        yield
+    except FastsimError as error:
+        if not isinstance(error, ModelError):  # That names its file.
+            error.args = (f"{name}: {error.args[0]}", *error.args[1:])
+        if isinstance(error, RejectedError):
+            error._result = FolderResult(folder, earlier | {name: error._result}, error._result._request)
+            error.report = error._result.report
+        raise

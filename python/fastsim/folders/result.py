@@ -1,0 +1,129 @@
+"""The results of all models of a folder, as one."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
+from typing import NoReturn
+
+from fastsim.errors import FastsimError
+from fastsim.folders.mirror import Mirror
+from fastsim.options import Path, Request, Weights
+from fastsim.report import Check, Explanation, Report, Summary, format_bytes
+from fastsim.result import Result
+from fastsim.run import Observer
+from fastsim.steps import Step
+
+
+class FolderResult(Result):
+    """What `simplify` returns for a folder. Its report has the totals, and each model's own under `models`."""
+
+    def __init__(self, folder: str, models: Mapping[str, Result], request: Request) -> None:
+        self.models = dict(models)
+        """Each model's result, by its path in the folder."""
+        self._folder = os.path.join(os.getcwd(), folder)
+        self._request = request
+        self._copied: list[str] = []
+
+    def save(self, path: Path, *, weights: Weights | None = None) -> None:
+        """Write the models into a folder, with copies of the other files."""
+        self._save(Mirror(self._folder, path), weights, Observer())
+
+    def _save(self, mirror: Mirror, weights: Weights | None, observer: Observer) -> None:
+        self._request.read({"weights": weights}).ensure_consistent()
+        models = {name: (it, it._request.read({"weights": weights})) for name, it in self.models.items()}
+        self._copied = mirror.write(models, observer)
+
+    def to_proto(self) -> NoReturn:
+        raise FastsimError(f"a folder has no one ModelProto: ask one of its models, as in models[{min(self.models)!r}]")
+
+    @property
+    def report(self) -> Report:
+        reports = {name: result.report for name, result in self.models.items()}
+        shared, explanations = self._bytes_counted_again(), dict[str, tuple[Explanation, ...]]()
+        for name, report in reports.items():
+            for operator, groups in report.explanations.items():
+                explanations[operator] = (*explanations.get(operator, ()), *_within(name, groups))
+        return Report(
+            before=_sum([it.before for it in reports.values()], shared),
+            after=_sum([it.after for it in reports.values()], shared if self._request.reuse_weights else 0),
+            rules=_sum_counts(it.rules for it in reports.values()),
+            explanations=explanations,
+            check=_worst_check(reports),
+            notes=(*_merged({name: it.notes for name, it in reports.items()}), *self._notes_on_sharing(shared)),
+            warnings=(*_merged({name: it.warnings for name, it in reports.items()}), *self._warnings_of_chunks()),
+            files=(*(file for it in reports.values() for file in it.files), *self._copied),
+            models=reports,
+        )
+
+    def _examples(self) -> list[Step]:
+        found: dict[str, Step] = {}
+        for name, result in self.models.items():
+            for step in result._examples():
+                found.setdefault(step.rule, step._replace(subject=f"{step.subject} in {name}"))
+        return list(found.values())
+
+    def _remainder(self) -> list[Explanation]:
+        merged: dict[tuple[str, str], Explanation] = {}
+        for name, result in self.models.items():
+            for group in _within(name, result._remainder()):
+                earlier = merged.get((group.operator, group.reason), group._replace(nodes=0))
+                merged[group.operator, group.reason] = earlier._replace(nodes=earlier.nodes + group.nodes)
+        return list(merged.values())
+
+    @property
+    def _name(self) -> str:
+        return os.path.basename(os.path.normpath(self._folder))
+
+    def _bytes_counted_again(self) -> int:
+        """Those of data files that several models read."""
+        files = [file for result in self.models.values() for file in result._source.data_files.values()]
+        sizes = {file.real_path: file.status.st_size for file in files}
+        return sum(file.status.st_size for file in files) - sum(sizes.values())
+
+    def _notes_on_sharing(self, shared: int) -> Iterator[str]:
+        if shared and not self._request.reuse_weights:
+            remedy = (
+                f"{self._request.spell('reuse_weights')} keeps them shared, which saves up to {format_bytes(shared)}"
+            )
+            yield f"Some models share a data file, and each result gets its own; {remedy}."
+
+    def _warnings_of_chunks(self) -> Iterator[str]:
+        for name, result in self.models.items():
+            is_chunked = any(re.search(rb"\.onnx_data_\d+$", location) for location in result._source.data_files)
+            if is_chunked and not self._request.reuse_weights:
+                yield (
+                    f"{name} has its weights in chunks, and the result has one data file: for transformers.js, set "
+                    f"use_external_data_format to 1, or pass {self._request.spell('reuse_weights')}"
+                )
+
+
+def _sum_counts(counts: Iterable[Mapping[str, int]]) -> dict[str, int]:
+    return dict(sum(map(Counter, counts), Counter[str]()))
+
+
+def _sum(summaries: list[Summary], shared: int) -> Summary:
+    operators = _sum_counts(summary.operators for summary in summaries)
+    return Summary(dict(sorted(operators.items())), sum(summary.size for summary in summaries) - shared)
+
+
+def _within(name: str, groups: Iterable[Explanation]) -> Iterator[Explanation]:
+    return (group._replace(example=f"{group.example} in {name}") for group in groups)
+
+
+def _merged(sentences: Mapping[str, tuple[str, ...]]) -> list[str]:
+    """Each after the name of its model. What holds for all of several is said once."""
+    common = set.intersection(*map(set, sentences.values())) if len(sentences) > 1 else set()
+    lines = (it if it in common else f"{name}: {it}" for name, own in sentences.items() for it in own)
+    return list(dict.fromkeys(lines))
+
+
+def _worst_check(reports: Mapping[str, Report]) -> Check | None:
+    checks = {name: report.check for name, report in reports.items() if report.check}
+    for status in ("failed", "unchecked"):
+        for name, check in checks.items():
+            if check.status == status:
+                return Check(check.status, f"{name}: {check.reason}")
+    return Check("passed") if checks else None
