@@ -43,7 +43,7 @@ declines(
 
 fires("empty-loop", "no trips", X, loop('0, "", x'), "Neg(x)")
 fires("empty-loop", "a false condition", X, loop("3, bool{0}, x"), "Neg(x)")
-declines("empty-loop", "one trip", X, loop("1, bool{1}, x"), because="it may make a trip")
+declines("empty-loop", "two trips", X, loop("2, bool{1}, x"), because="it may make a trip")
 declines("empty-loop", "a condition at run time", FLAGGED, loop("3, c, x"), because="it may make a trip")
 declines(
     "empty-loop",
@@ -52,6 +52,28 @@ declines(
     'y = Loop(0, "") <body = g (int64 i, bool go) => (bool more, float[2] w) { more = Identity(go) w = Neg(x) }>',
     because="the shape of what it stacks in no trips is up to the runtime",
 )
+
+
+def stacking(arguments, outputs="y, y2", condition="Identity(go)"):
+    return f"""{outputs} = Loop({arguments}) <
+        body = g (int64 i, bool go, float[?,2] v) => (bool more, float[?,2] w, float[?,2] e) {{
+            more = {condition} k = Cast<to=1>(i) w = Add(v, k) e = Abs(v) }}>"""
+
+
+fires("single-trip", "a count of 1", X, loop('1, "", x'), "Neg(Add(x, x))")
+fires(
+    "single-trip",
+    "the counter, and a stack",
+    X,
+    stacking("1, bool{1}, x"),
+    "Add(x, 0.0); Unsqueeze(Abs(x), [0])",
+    exact=True,
+)
+fires(
+    "single-trip", "the body stops it", X, stacking('"", bool{1}, x', "r, y", "Not(bool{1})"), "Unsqueeze(Abs(x), [0])"
+)
+declines("single-trip", "two trips", X, loop('2, "", x'), because="another number of trips")
+declines("single-trip", "it may not start", FLAGGED, loop("1, c, x"), because="another number of trips")
 
 fires(
     "double-negation",

@@ -59,6 +59,43 @@ declines(
     "SplitToSequence SequenceAt Size",
     runs_if=lambda N: N > 0,
 )
+fires(
+    "element-of-split",
+    "the short last part",
+    PAIR,
+    "s = SplitToSequence<axis=1>(x, 3) y = SequenceAt(s, -1)",
+    "Slice(x, [3], [6], [1])",
+)
+fires("known-sequence", "the length of a split", PAIR, "s = SplitToSequence<axis=1>(x, 3) y = SequenceLength(s)", "2")
+
+TWO = "float[N,4] x, float[M,4] z"
+CUT = "c = Concat<axis=0>(x, z) m = Softmax<axis=0>(c) n = Shape<end=1>(x) k = Shape<end=1>(z)"
+UNEVEN = f"{CUT} l = Concat<axis=0>(n, k) s = SplitToSequence(m, l) y = SequenceAt(s, 0) y2 = SequenceAt(s, -1)"
+fires(
+    "element-of-split",
+    "a fixed and a dynamic length",
+    "float[N,4] x, float[3,4] z",
+    UNEVEN,
+    "Concat Softmax Slice Slice",
+)
+fires("sequence-to-split", "dynamic lengths", TWO, UNEVEN, "Concat Softmax Shape Shape Concat Split")
+LONG = f"s = SplitToSequence(x, [{','.join(['1'] * 300)}])"
+fires(
+    "sequence-to-split",
+    "a long list",
+    "float[300,N] x",
+    LONG
+    + "".join(f" e{i} = SequenceAt(s, {i})" for i in range(300))
+    + f" y = Sum({', '.join(f'e{i}' for i in range(300))})",
+    "Split Sum",
+)
+declines(
+    "sequence-to-split",
+    "it is joined too",
+    TWO,
+    f"{UNEVEN} y3 = ConcatFromSequence<axis=0>(s)",
+    because="read later too",
+)
 
 fires("known-optional", "the element", PAIR, "o = Optional(x) a = OptionalGetElement(o) y = Neg(a)", "Neg(x)")
 fires("known-optional", "it has one", PAIR, "o = Optional(x) y = OptionalHasElement(o)", "True")

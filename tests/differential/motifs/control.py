@@ -108,7 +108,7 @@ def _next_state(body, state):
 
 def _trips(b):
     """The first two inputs of a Loop, and the number of trips that they allow."""
-    count = measures.as_scalar(b, measures.any_size(b)) if b.chance(0.3) else b.ints(b.choice([0, 0, 1, 2, 3]))
+    count = measures.as_scalar(b, measures.any_size(b)) if b.chance(0.3) else b.ints(b.choice([0, 0, 1, 1, 2, 3]))
     b.require(at_least(5, *count.contents))
     start = b.sometimes(measures.as_scalar(b, measures.condition(b)) if b.chance(0.3) else b.constant(True, BOOL), 0.8)
     return count, start, count.contents[0] * (each(int, *start.contents) if start else 1)
@@ -151,6 +151,23 @@ def growing_loop(b):
     outputs = [b.value(x.dtype, replaced(x.shape, 0, x.shape[0] * (trips + 1))), b.value(I64, ())]
     b.node("Loop", [count, start, x, b.ints(0)], outputs, body=graph)
     return outputs[0]
+
+
+@motif(2)
+def loop_of_two_values(b):
+    """Only the last result is sure to be read. The other value may feed it, or be carried for nothing."""
+    x = b.pick()
+    count, start, _ = _trips(b)
+    body = _scope(b)
+    trip, going = body.value(I64, ()), body.value(BOOL, ())
+    states = [_parameter(body, x.dtype, x.shape, x) for _ in range(2)]
+    returned = [steps.combine(body, state, body.choice(states)) for state in states]
+    b.require(all((value.dtype, value.shape) == (x.dtype, x.shape) for value in returned))
+    results, outputs = _own(body, [going, *returned]), [b.value(x.dtype, x.shape) for _ in states]
+    initial = [x, b.like(x.dtype, x.shape)]
+    b.node("Loop", [count, start, *initial], outputs, results, body=_graph(body, [trip, going, *states], results))
+    b.withdraw(*outputs[: b.chance(0.7)])
+    return outputs[-1]
 
 
 @motif(3)

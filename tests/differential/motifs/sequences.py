@@ -2,7 +2,7 @@
 
 from onnx import helper
 
-from .. import ops, steps
+from .. import measures, ops, steps
 from ..dims import is_fixed, replaced
 from ..dtypes import BOOL, CODE, I32, I64
 from .registry import motif
@@ -64,6 +64,20 @@ def sequence(b):
             return b.op("ConcatFromSequence", [items], shape, axis=ops.spelled(b, axis, x.rank))
     index = b.rng.randrange(len(shapes))
     return b.op("SequenceAt", [items, _position(b, index, len(shapes))], shapes[index])
+
+
+@motif(2)
+def sequence_of_dynamic_parts(b):
+    x = b.pick(ranks=range(1, 4))
+    axis = steps.any_axis(b, x)
+    parts = b.shuffled([x, *(b.like(x.dtype, replaced(x.shape, axis, b.dim())) for _ in range(b.randint(1, 2)))])
+    whole = steps.walk(b, ops.concat(b, parts, axis), [steps.unary], b.randint(0, 1))
+    b.require_elements(whole.size)
+    lengths = measures.vector(b, [part.shape[axis] for part in parts])
+    items = _wrapped(b, "seq", "SplitToSequence", [whole, lengths], whole, axis=ops.spelled(b, axis, x.rank))
+    for index in b.some(range(len(parts))):
+        element = b.op("SequenceAt", [items, _position(b, index, len(parts))], parts[index].shape)
+    return element
 
 
 @motif(2)

@@ -56,7 +56,8 @@ pub fn slice_extent(slicing: &Slicing, size: &Dim) -> Option<(Dim, Dim)> {
         Some(MAX_SIZE..) => Some(size.clone()),
         Some(index) if index < -MAX_SIZE => Some((-1).into()),
         _ if index.is_nonnegative() => Some(index.clone()),
-        _ => (index.bounds().max < 0).then(|| index + size),
+        // `x[-n:]` starts at the front also where `n` is 0, if it is the size of the axis or more.
+        _ => Some(index + size).filter(|position| index.bounds().max < 0 || position.is_at_most(&Dim::ZERO)),
     };
     let (start, end) = (position(&slicing.start)?.maximum(&Dim::ZERO), position(&slicing.end)?);
     let (start, distance) = if slicing.step > 0 {

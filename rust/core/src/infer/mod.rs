@@ -18,7 +18,7 @@ mod views;
 use rustc_hash::FxHashMap;
 use smallvec::{SmallVec, smallvec};
 
-use self::indexing::slice_extent;
+pub use self::indexing::slice_extent;
 pub use self::views::shape_axes;
 use crate::dim::Dim;
 use crate::ir::{

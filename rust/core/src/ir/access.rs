@@ -181,6 +181,14 @@ impl<'g> Value<'g> {
         self.ensure_private().map(|()| node)
     }
 
+    /// The nodes that read this value, once for each use and in no particular order.
+    pub fn readers(self) -> impl Iterator<Item = Node<'g>> {
+        self.uses().filter_map(move |(user, _)| match user {
+            super::User::Node(node) => Some(self.graph.node(node)),
+            super::User::Output(_) => None,
+        })
+    }
+
     /// Absorbing a node of an outer scope would repeat its work in every trip of a loop.
     pub fn ensure_private(self) -> Known<()> {
         let is_local =
@@ -313,6 +321,10 @@ impl<'g> Node<'g> {
     /// What a Pad adds before and after each axis of its input.
     pub fn padding(self) -> Known<Vec<(Dim, Dim)>> {
         let (rank, pads) = (self.input(0).rank()?, self.symbolic_param(Param::Pads)?.ok_or(Reason("pads is missing"))?);
+        // A Pad of nothing is one on whichever axes it is told at run time.
+        if pads.iter().all(|pad| *pad == 0) && self.param(Param::Axes).is_err() {
+            return Ok(vec![(Dim::ZERO, Dim::ZERO); rank]);
+        }
         let axes =
             self.param(Param::Axes)?.map_or_else(|| Ok((0..rank).collect()), |axes| normalize_axes(&axes, rank))?;
         ensure(pads.len() == 2 * axes.len(), "pads has the wrong length")?;

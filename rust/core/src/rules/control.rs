@@ -1,6 +1,6 @@
 //! Control flow whose course is known.
 
-use crate::ir::{Node, Reason, ensure};
+use crate::ir::{DType, Known, Node, Op, Reason, Tensor, User, Value, ensure, matches};
 use crate::rewrite::{Expr, Patch, Rewrite};
 
 pub fn constant_if(node: Node) -> Rewrite {
@@ -23,4 +23,35 @@ pub fn empty_loop(node: Node) -> Rewrite {
         "it wraps a value",
     )?;
     Ok(Patch::forward_each(initial))
+}
+
+pub fn single_trip(node: Node) -> Rewrite {
+    let (body, count, condition) = (node.subgraph("body")?, node.optional_input(0), node.optional_input(1));
+    let (inputs, outputs): (Vec<Value>, Vec<Value>) = (body.inputs().collect(), body.outputs().collect());
+    let limit = count.map_or(Ok(f64::INFINITY), |count| count.scalar().map(|count| count.to_f64()));
+    let starts = limit.is_ok_and(|limit| limit >= 1.0) && condition.is_none_or(|it| it.is_filled_with(1.0));
+    // Without a condition of its own, the specification ignores the body's, and onnxruntime does not.
+    let stops = limit == Ok(1.0) || (condition.is_some() && outputs[0].is_filled_with(0.0));
+    ensure(starts && stops, "it may make another number of trips")?;
+    let initial = || node.input_slots().skip(2).flatten();
+    let is_alike = |(inner, outer): (&Value, Value)| inner.fact().container == outer.fact().container;
+    ensure(inputs[2..].iter().zip(initial()).all(is_alike), "it wraps a value")?;
+    ensure(outputs[1..].iter().zip(initial()).all(is_alike), "it wraps a value")?;
+    let is_returned_within = |(user, _)| matches!(user, User::Output(scope) if scope != body.id);
+    matches(!inputs.iter().any(|input| input.uses().any(is_returned_within)))?;
+
+    // onnxruntime makes the counter and the condition scalars or vectors, as they are declared.
+    let first_value = |input: Value, dtype, number| {
+        let rank = input.declaration().and_then(|declared| Some(declared.shape()?.len())).filter(|&rank| rank <= 1);
+        let rank = rank.or((!input.is_used()).then_some(0)).ok_or(Reason("its body declares no rank for an input"))?;
+        Known::Ok(Expr::from(Tensor::from_integers(dtype, &vec![1; rank], &[number])))
+    };
+    let mut arguments = vec![first_value(inputs[0], DType::I64, 0)?, first_value(inputs[1], DType::BOOL, 1)?];
+    arguments.extend(initial().map(Expr::from));
+    let result = |(slot, (old, &new)): (usize, (Option<Value>, &Value))| match old.filter(|old| old.is_used()) {
+        None => Expr::Omitted,
+        Some(_) if slot < inputs.len() - 2 => new.into(),
+        Some(_) => node.make(Op::Unsqueeze, [new]).axes([0]).into(),
+    };
+    Ok(Patch::inline(body.id, arguments, node.output_slots().zip(&outputs[1..]).enumerate().map(result).collect()))
 }
