@@ -24,10 +24,10 @@ const STANDARD: Profile =
 pub static TARGETS: [Profile; 3] = [
     Profile {
         title: "onnxruntime",
-        gains_by: &[Op::Attention, Op::RMSNormalization, Op::RotaryEmbedding],
+        gains_by: &[Op::Attention, Op::LayerNormalization, Op::RMSNormalization, Op::RotaryEmbedding],
         has_runtime_operators: true,
         off: &["group-norm"],
-        on: &[],
+        on: &["residual-sum"],
         needs: first_onnxruntime,
     },
     Profile { title: "OpenVINO", off: &["hard-sigmoid"], ..STANDARD },

@@ -66,6 +66,7 @@ pub fn merge_views(outer: Node) -> Rewrite {
     }
     outer.input(0).ensure_private()?;
     ensure(!frames_group_norm(inner) && !frames_group_norm(outer), GROUP_NORM)?;
+    ensure(!places_single_head(inner) && !places_single_head(outer), "pnnx finds an attention by this Transpose")?;
     ensure(!is_attention_mask(inner, outer), "onnxruntime finds attention layers by these two Unsqueezes of the mask")?;
     match source.shape() {
         Ok(from) => Ok(view_of(outer, source, from)?.into()),
@@ -99,6 +100,20 @@ fn reshape_of(outer: Node, source: Expr, from: &[Dim]) -> Known<Draft> {
         Ok(target) => Ok(outer.make(Op::Reshape, [source]).input(1, target)),
         Err(_) if outer.op() == Op::Reshape => with_same_target(outer, source, from),
         Err(reason) => Err(reason),
+    }
+}
+
+/// The Transpose between tokens and heads, where there is one head: it moves nothing, but marks the attention.
+fn places_single_head(node: Node) -> bool {
+    let multiplies_computed = |node: Node| node.op() == Op::MatMul && node.inputs().all(|it| it.constant().is_err());
+    let swaps = node.op() == Op::Transpose && node.permutation().is_ok_and(|perm| *perm == [0, 2, 1, 3]);
+    let mut readers = std::iter::successors(Some(node), |node| super::only_reader(node.output())).skip(1).take(2);
+    match node.input(0).shape() {
+        Ok([_, tokens, heads, _]) if swaps && *heads == 1 && *tokens != 1 => readers.any(multiplies_computed),
+        Ok([_, heads, tokens, _]) if swaps && *heads == 1 && *tokens != 1 => {
+            node.input(0).producer().is_ok_and(multiplies_computed)
+        }
+        _ => false,
     }
 }
 

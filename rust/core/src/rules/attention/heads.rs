@@ -117,7 +117,7 @@ impl<'g> Trail<'g> {
         self.0.iter().rfind(|heads| fits(heads)).cloned()
     }
 
-    /// As `[batch, tokens, heads * features]`, if that takes no Transpose.
+    /// As `[batch, tokens, heads * features]`, if that moves no head.
     pub fn merged(&self, near: Node) -> Option<Operand<'g>> {
         let is_merged = |heads: &Heads| {
             let shape = [heads.sizes[BATCH].clone(), heads.sizes[TOKENS].clone(), heads.width()];
@@ -126,11 +126,20 @@ impl<'g> Trail<'g> {
         if let Some(heads) = self.earliest(is_merged) {
             return Some((heads.value.into(), heads));
         }
-        let heads = self.earliest(|heads| heads.has_axes(BY_TOKEN))?;
+        let Some(heads) = self.earliest(|heads| heads.has_axes(BY_TOKEN)) else { return self.single_head(near) };
         Some((
             near.make(Op::Reshape, [heads.value]).input(1, Tensor::list(&[0, 0, heads.width().fixed()?])).into(),
             heads,
         ))
+    }
+
+    /// One head that comes as `[batch, features, tokens]`, as from a convolution.
+    fn single_head(&self, near: Node) -> Option<Operand<'g>> {
+        let heads = self.earliest(|heads| {
+            let shape = [BATCH, FEATURES, TOKENS].map(|axis| heads.sizes[axis].clone());
+            heads.sizes[HEADS] == 1 && heads.is_in(TRANSPOSED) && heads.value.shape() == Ok(&shape)
+        })?;
+        Some((near.make(Op::Transpose, [heads.value]).attribute("perm", vec![0, 2, 1]).into(), heads))
     }
 
     /// As `[batch, heads, tokens, features]`.
