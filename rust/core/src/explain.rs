@@ -95,8 +95,9 @@ impl Explainer<'_> {
     fn withheld(&self, node: Node) -> Option<String> {
         let needs_opset = self.ledger.rules.tried_on(node.op()).find_map(|rule| {
             let (op, opset) = rule.needs_beyond(node.opset()).filter(|_| rule.propose(node).is_ok())?;
+            let article = if op == Op::Attention { "an" } else { "a" };
             Some(format!(
-                "it is part of a {}, which needs {}",
+                "it is part of {article} {}, which needs {}",
                 op.name(),
                 self.host.spell("opset", &[&opset.to_string()])
             ))

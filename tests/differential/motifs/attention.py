@@ -65,7 +65,9 @@ def _rotation(b, dtype, batch, tokens, size):
             x = commuted(b, "Add", commuted(b, "Mul", x, cos), commuted(b, "Mul", crossed, sin))
         else:
             lower = apply(b, "Sub", commuted(b, "Mul", first, cos), commuted(b, "Mul", second, sin))
-            upper = commuted(b, "Add", commuted(b, "Mul", second, cos), commuted(b, "Mul", first, cos if _amiss(b) else sin))
+            upper = commuted(
+                b, "Add", commuted(b, "Mul", second, cos), commuted(b, "Mul", first, cos if _amiss(b) else sin)
+            )
             x = _joined(b, lower, upper, is_interleaved)
         return x if turned == size else ops.concat(b, [x, _cut(b, whole, turned, ops.END)], 3)
 
@@ -87,7 +89,9 @@ def _masked(b, scores):
     shape = [dim if b.chance(0.7) else 1 for dim in scores.shape][b.choice([0, 0, 1, 2]) :]
     if b.chance(0.2):
         return commuted(b, "Add", scores, b.weights(scores.dtype, shape))
-    fill = b.constant(b.choice([-np.inf, np.finfo(scores.dtype).min, -1e9 if scores.dtype == F32 else -1e4, -2]), scores.dtype)
+    fill = b.constant(
+        b.choice([-np.inf, np.finfo(scores.dtype).min, -1e9 if scores.dtype == F32 else -1e4, -2]), scores.dtype
+    )
     allowed = b.input(BOOL, shape)
     if b.chance(0.3):
         return apply(b, "Where", allowed, *b.shuffled([scores, fill]))

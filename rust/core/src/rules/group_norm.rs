@@ -1,6 +1,5 @@
 //! GroupNormalization, written out as an InstanceNormalization between two Reshapes.
 
-use super::in_either_order;
 use crate::ir::{Class, DType, Known, Node, Op, Reason, Tensor, User, Value, ensure, matches};
 use crate::rewrite::On::Ops;
 use crate::rewrite::{Rewrite, Rule};
@@ -9,8 +8,6 @@ use crate::rewrite::{Rewrite, Rule};
 pub(super) static RULES: &[Rule] = &[
     Rule::new("group-norm", Ops(&[Op::Reshape]), group_norm,
         "Recognise GroupNormalization").rounds().writes(Op::GroupNormalization, 21),
-    Rule::new("group-norm-affine", Ops(&[Op::Add, Op::Mul]), group_norm_affine,
-        "Make a Mul or an Add after a GroupNormalization its scale or bias").rounds(),
 ];
 
 /// The most channels for which a scale and a bias are stored that no Mul is about to pay for.
@@ -61,22 +58,4 @@ fn group_norm(closing: Node) -> Rewrite {
     };
     let fused = closing.make(Op::GroupNormalization, [x]).input(1, by_channel(1)?).input(2, by_channel(2)?);
     Ok(fused.attribute("epsilon", norm.float("epsilon").unwrap_or(1e-5)).attribute("num_groups", groups).into())
-}
-
-fn group_norm_affine(node: Node) -> Rewrite {
-    in_either_order(node, |normalized, operand| {
-        // Before opset 21 its scale and bias are by group.
-        let norm =
-            normalized.only_from(Op::GroupNormalization).and_then(|it| matches(it.opset() >= 21).map(|()| it))?;
-        let (tensor, rank) = (operand.replaceable()?, normalized.rank()?);
-        let (scale, bias) = (norm.input(1).constant()?, norm.input(2).constant()?);
-        let is_aligned = |(back, &dim): (usize, &i64)| dim == 1 || (back + 2 == rank && scale.dims() == [dim]);
-        let fits = tensor.dims().len() <= rank && tensor.dims().iter().rev().enumerate().all(is_aligned);
-        ensure(fits && tensor.count() == scale.count(), "the operand is not one value for each channel")?;
-        // Only ones and zeros give way, so nothing can overflow.
-        let is_plain = |slot, neutral| norm.input(slot).is_filled_with(neutral);
-        let slot = if node.op() == Op::Mul { 1 } else { 2 };
-        ensure(is_plain(2, 0.0) && (slot == 2 || is_plain(1, 1.0)), "the normalisation has a scale or a bias already")?;
-        Ok(norm.draft().input(slot, tensor.reshaped(bias.dims())).into())
-    })
 }

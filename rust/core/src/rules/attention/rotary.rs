@@ -42,7 +42,8 @@ impl<'g> Rotation<'g> {
     fn at(value: Value<'g>) -> Known<Self> {
         match value.produced_by(Op::Add) {
             Ok(sum) => Self::of_whole(sum),
-            Err(_) => Self::of_members(value),
+            Err(_) => Pairing::joined_at(value)
+                .and_then(|(pairing, members)| Self::of_members(pairing, members, value.shape()?)),
         }
     }
 
@@ -62,8 +63,7 @@ impl<'g> Rotation<'g> {
     }
 
     /// `join(first * cos - second * sin, second * cos + first * sin)`.
-    fn of_members(joined: Value<'g>) -> Known<Self> {
-        let (shape, (pairing, members)) = (joined.shape()?, Pairing::joined_at(joined)?);
+    fn of_members(pairing: Pairing, members: [Value<'g>; 2], shape: &[Dim]) -> Known<Self> {
         let [difference, sum] = members.map(unviewed);
         let half = [&shape[..FEATURES], &[shape[FEATURES].floor_div(&2.into())]].concat();
         let term = |product: Value<'g>, which| {
@@ -81,10 +81,18 @@ impl<'g> Rotation<'g> {
 
     /// The rotation of the first features of a tensor that `concat` joins to the rest of them, and that tensor.
     fn of_a_part(concat: Node<'g>) -> Known<(Self, Value<'g>)> {
-        matches(concat.op() == Op::Concat && concat.input_slots().len() == 2 && concat.axis_or(0)? == FEATURES)?;
-        matches(concat.input(0).rank()? == 4)?;
-        let (whole, rest, step) = cut_from(concat.input(1))?;
-        let rotation = Self::at(concat.input(0))?;
+        matches(concat.op() == Op::Concat && concat.input_slots().len() <= 3 && concat.output().rank()? == 4)?;
+        let operands: Vec<Value> = concat.inputs().collect();
+        matches(concat.axis_or(0)? == FEATURES && operands.iter().all(|operand| operand.rank() == Ok(4)))?;
+        let (whole, rest, step) = cut_from(operands[operands.len() - 1])?;
+        let rotation = match operands[..] {
+            [turned, _] => Self::at(turned)?,
+            [first, second, _] => {
+                let shape = [&concat.output().shape()?[..FEATURES], &[rest.start.into()]].concat();
+                Self::of_members(Pairing::Halves, [first, second], &shape)?
+            }
+            _ => return Err(Reason::NO_MATCH),
+        };
         concat.input(0).ensure_private()?;
         matches(whole.rank()? == 4 && step == 1 && whole.shape()?[FEATURES] == rest.end)?;
         matches(cut_from(rotation.x)? == (whole, 0..rest.start, 1)).map(|()| (rotation, whole))
