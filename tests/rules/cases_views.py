@@ -124,7 +124,7 @@ declines(
     "split another way",
     "float[2,3,4,5] x",
     "a = Reshape(x, [2,3,20]) b = Transpose<perm=[0,2,1]>(a) y = Reshape(b, [2,5,4,3])",
-    "Reshape Transpose Reshape",
+    "Transpose Reshape",
 )
 
 fires("shape-source", "through two nodes", X, "a = Relu(x) b = Add(a, 2.0) y = Shape(b)", "Shape(x)")

@@ -1,4 +1,4 @@
-//! What each runtime runs best, as data. `docs/targets.md` has the measurement behind every entry.
+//! What each runtime runs best, as data. `docs/next-tools.md` has the measurement behind every entry.
 
 use crate::Target;
 use crate::ir::{Model, Op};
