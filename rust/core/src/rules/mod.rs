@@ -23,7 +23,7 @@ pub use attention::product_after;
 pub use group_norm::frames_group_norm;
 pub use transposes::transpose_of;
 
-use crate::ir::{Known, Node, User, Value, ensure};
+use crate::ir::{Known, Node, Value, ensure};
 use crate::narrow;
 use crate::rewrite::Rule;
 
@@ -50,12 +50,4 @@ fn ensure_same_shape(node: Node, value: Value) -> Known<()> {
         others_are_scalars || node.output().shape()? == value.shape()?,
         "it may broadcast its operand to a larger shape",
     )
-}
-
-/// The one node that reads `value`. It may lie ahead of the sweep, so its facts and its form are not to be relied on.
-fn only_reader(value: Value<'_>) -> Option<Node<'_>> {
-    match value.uses().next().filter(|_| value.use_count() == 1)? {
-        (User::Node(reader), _) => Some(value.graph.node(reader)).filter(|reader| reader.outputs().next().is_some()),
-        (User::Output(_), _) => None,
-    }
 }

@@ -107,9 +107,15 @@ fn reshape_of(outer: Node, source: Expr, from: &[Dim]) -> Known<Draft> {
 fn places_single_head(node: Node) -> bool {
     let multiplies_computed = |node: Node| node.op() == Op::MatMul && node.inputs().all(|it| it.constant().is_err());
     let swaps = node.op() == Op::Transpose && node.permutation().is_ok_and(|perm| *perm == [0, 2, 1, 3]);
-    let mut readers = std::iter::successors(Some(node), |node| super::only_reader(node.output())).skip(1).take(2);
+    // The readers lie ahead of the sweep, so only their operators count.
+    let leads_to_product = |reader: Node| {
+        let mut scaled = reader.outputs().filter(|_| reader.op() == Op::Mul).flat_map(Value::readers);
+        multiplies_computed(reader) || scaled.any(multiplies_computed)
+    };
     match node.input(0).shape() {
-        Ok([_, tokens, heads, _]) if swaps && *heads == 1 && *tokens != 1 => readers.any(multiplies_computed),
+        Ok([_, tokens, heads, _]) if swaps && *heads == 1 && *tokens != 1 => {
+            node.output().readers().any(leads_to_product)
+        }
         Ok([_, heads, tokens, _]) if swaps && *heads == 1 && *tokens != 1 => {
             node.input(0).producer().is_ok_and(multiplies_computed)
         }
