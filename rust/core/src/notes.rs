@@ -72,7 +72,7 @@ impl Findings {
             let harm = profile.off.iter().find(|&&rule| ledger.counts.contains_key(rule));
             let cause = match harm {
                 _ if gains => "fuses what it runs faster".into(),
-                Some(rule) => format!("turns off {rule}, which does it harm"),
+                Some(rule) => format!("turns off {rule}, whose result suits it less"),
                 None => return None,
             };
             Some(format!("For {}, {} {cause}.", profile.title, host.spell("target", &[&profile.title.to_lowercase()])))

@@ -30,8 +30,8 @@ pub static TARGETS: [Profile; 3] = [
         on: &["residual-sum"],
         needs: first_onnxruntime,
     },
-    Profile { title: "OpenVINO", off: &["hard-sigmoid"], ..STANDARD },
-    Profile { title: "ncnn", off: &["zero-state"], ..STANDARD },
+    Profile { title: "OpenVINO", off: &["attention", "group-norm", "hard-sigmoid", "rotary-embedding"], ..STANDARD },
+    Profile { title: "ncnn", off: &["attention", "rotary-embedding", "zero-state"], ..STANDARD },
 ];
 
 impl Profile {
