@@ -2,7 +2,6 @@
 
 use std::iter::successors;
 
-use super::MAX_PARTS;
 use super::progression::Progression;
 use super::selection::tiling;
 use crate::dim::Dim;
@@ -11,6 +10,8 @@ use crate::rewrite::{Expr, Rewrite};
 use crate::rules::views::view_between;
 
 const PARTIAL: Reason = Reason("some of its data is not overwritten");
+/// How far back a ScatterND looks in the middle of a row of them. The last one looks at all.
+const MAX_STEPS_WITHIN: usize = 8;
 
 /// A box within the data, and the updates that fill it in order.
 struct Block<'g> {
@@ -39,7 +40,10 @@ pub fn scatter_of_everything(last: Node) -> Rewrite {
 /// The ScatterNDs in a row that end in `last`, as far back as it takes to write as many elements as the data has.
 fn last_writes(last: Node<'_>) -> Known<Vec<Node<'_>>> {
     let (mut writes, mut unwritten) = (Vec::new(), Dim::product(last.input(0).shape()?));
-    for scatter in successors(Some(last), |scatter| scatter.input(0).only_from(Op::ScatterND).ok()).take(MAX_PARTS) {
+    let continues = |next: Node| next.op() == Op::ScatterND && next.input(0) == last.output();
+    let is_within = last.output().use_count() == 1 && last.output().readers().any(continues);
+    let steps = if is_within { MAX_STEPS_WITHIN } else { usize::MAX };
+    for scatter in successors(Some(last), |scatter| scatter.input(0).only_from(Op::ScatterND).ok()).take(steps) {
         ensure(scatter.text_or("reduction", "none") == "none", "it combines its updates with its data")?;
         writes.push(scatter);
         unwritten = unwritten - Dim::product(scatter.input(2).shape()?);

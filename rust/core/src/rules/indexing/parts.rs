@@ -6,6 +6,9 @@ use crate::dim::Dim;
 use crate::ir::{DType, Known, Node, Op, Param, Reason, Tensor, Value, ensure, matches};
 use crate::rewrite::{Expr, Patch, Rewrite};
 
+/// The search through a Concat stops behind about eight operands of different dynamic lengths.
+const MAX_JOINT_COMPLEXITY: usize = 16;
+
 /// Runtimes also copy the parts of a Split sooner than those of the Slices.
 pub fn slices_to_split(last: Node) -> Rewrite {
     let source = last.input(0);
@@ -101,6 +104,9 @@ fn covering<'g>(concat: Node<'g>, part: &Selection) -> Known<(Vec<Value<'g>>, Op
             && wanted_end.is_at_most(&end)
         {
             return fits().map(|()| (vec![operand], Some(offset)));
+        }
+        if end.complexity() > MAX_JOINT_COMPLEXITY || end.bounds().min > wanted_end.bounds().max {
+            break;
         }
         start = end;
     }

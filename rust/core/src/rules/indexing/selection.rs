@@ -1,5 +1,7 @@
 //! What a Slice, a Split or a Gather takes from one axis, in terms that are the same for all three.
 
+use rustc_hash::FxHashMap;
+
 use super::MAX_PARTS;
 use crate::dim::Dim;
 use crate::infer::slice_extent;
@@ -83,10 +85,12 @@ impl<'g> Selection<'g> {
 }
 
 /// Puts `parts` in the order in which their extents, each a start and a length, cover `0..size` once.
-pub fn tiling<T>(mut parts: Vec<T>, size: &Dim, extent: impl Fn(&T) -> (&Dim, &Dim)) -> Option<Vec<T>> {
+/// Of parts that start at one place, the first is taken.
+pub fn tiling<T>(parts: Vec<T>, size: &Dim, extent: impl Fn(&T) -> (&Dim, &Dim)) -> Option<Vec<T>> {
+    let mut by_start: FxHashMap<Dim, T> = parts.into_iter().rev().map(|it| (extent(&it).0.clone(), it)).collect();
     let (mut ordered, mut end) = (Vec::new(), Dim::ZERO);
     while end != *size {
-        let next = parts.remove(parts.iter().position(|part| *extent(part).0 == end)?);
+        let next = by_start.remove(&end)?;
         end = end + extent(&next).1;
         ordered.push(next);
     }
