@@ -27,11 +27,15 @@ pub struct Simplified {
     ledger: Ledger,
     findings: Findings,
     own: OwnRules,
+    /// Of tensors that share their bytes in the input, which a footprint counts twice.
+    shared_bytes: u64,
+    /// The nodes that the model had once it was inlined and converted. No result has more.
+    most_nodes: usize,
 }
 
 /// Only changes the inputs and outputs as `options` asks: this is the model that a result has to agree with.
 pub fn prepare(decoded: Decoded, options: &Options, host: &dyn Host) -> Result<Simplified> {
-    let mut run = Simplified::start(decoded.model, options, Vec::new(), host)?;
+    let mut run = Simplified::start(decoded, options, Vec::new(), host)?;
     weights::watching(|| host.poll(), || run.set_interface(options, host))?;
     if !options.outputs.is_empty() {
         dce::remove_dead_code(&mut run.model.graph, &mut Ledger::unrestricted());
@@ -45,11 +49,9 @@ pub fn simplify(decoded: Decoded, options: &Options, host: &dyn Host) -> Result<
 
 /// `own_rules` are tried ahead of the built-in ones.
 pub fn simplify_with(own_rules: Vec<Rule>, decoded: Decoded, options: &Options, host: &dyn Host) -> Result<Simplified> {
-    // Tensors that share their bytes are counted twice by a footprint.
-    let shared_bytes = fold::footprint(&decoded.model.graph).saturating_sub(decoded.stored_bytes);
-    let mut run = Simplified::start(decoded.model, options, own_rules, host)?;
+    let mut run = Simplified::start(decoded, options, own_rules, host)?;
     if !run.model.has_training_info {
-        weights::watching(|| host.poll(), || run.rewrite(shared_bytes, options, host))?;
+        weights::watching(|| host.poll(), || run.rewrite(options, host))?;
     }
     run.report.finish(&run.model, &mut run.ledger, options);
     run.own.tell(&mut run.report, &run.ledger);
@@ -58,51 +60,42 @@ pub fn simplify_with(own_rules: Vec<Rule>, decoded: Decoded, options: &Options, 
 }
 
 impl Simplified {
-    fn start(mut model: Model, options: &Options, own_rules: Vec<Rule>, host: &dyn Host) -> Result<Self> {
+    fn start(decoded: Decoded, options: &Options, own_rules: Vec<Rule>, host: &dyn Host) -> Result<Self> {
+        let Decoded { mut model, stored_bytes, .. } = decoded;
+        let shared_bytes = fold::footprint(&model.graph).saturating_sub(stored_bytes);
         let own = OwnRules::read(&options.rules, &model, options.opset.unwrap_or(model.graph.opset))?;
         let rules = validate::rule_set([own.rules.clone(), own_rules].concat(), options, host)?;
         model.graph.policy = validate::policy(&model, options)?;
         let report = Report { before: count_operators(&model), ..Report::default() };
         let ledger = Ledger::new(rules, options.stop_after, options.trace);
-        Ok(Self { model, report, ledger, findings: Findings::default(), own })
+        Ok(Self { model, report, ledger, findings: Findings::default(), own, shared_bytes, most_nodes: 0 })
     }
 
-    fn rewrite(&mut self, shared_bytes: u64, options: &Options, host: &dyn Host) -> Result<()> {
+    fn rewrite(&mut self, options: &Options, host: &dyn Host) -> Result<()> {
         let narrowing = Narrowing::new(&self.model, options, host)?;
         let is_resized = self.set_interface(options, host)?;
         inline::inline_functions(&mut self.model, &mut self.ledger, host)?;
         dce::remove_dead_definitions(&mut self.model, &mut self.ledger);
-        let budget =
-            |model: &Model| Budget::new(fold::footprint(&model.graph).saturating_sub(shared_bytes), options.max_growth);
         let stated = self.model.graph.opset;
         if let Some(opset) = options.opset.filter(|&opset| opset != stated) {
             dce::remove_dead_code(&mut self.model.graph, &mut self.ledger);
             if opset::should_simplify_first(&self.model, opset, options, host)? {
-                self.converge_built_in(budget(&self.model), options, host)?;
+                self.converge_built_in(self.budget(options), options, host)?;
             }
             self.convert_opset(opset, options, host)?;
         }
         self.verify();
-        let is_known = (OLDEST_OPSET..=NEWEST_OPSET).contains(&self.model.graph.opset);
-        if is_known {
-            let budget = budget(&self.model);
-            self.own.add_imports(&mut self.model);
-            self.converge(budget, options, host)?;
-            self.own.remove_unused_imports(&mut self.model);
-            if let Some(opset) = self.opset_for_target(options, host)? {
-                self.convert_opset(opset, options, host)?;
-                self.converge_built_in(budget, options, host)?;
-            }
+        if (OLDEST_OPSET..=NEWEST_OPSET).contains(&self.model.graph.opset) {
+            self.simplify_losslessly(options, host)?;
             if let Some(narrowing) = narrowing {
                 narrowing.run(&mut self.model, &mut self.ledger, &mut self.report)?;
                 self.converge_built_in(Budget::new(0, None), options, host)?;
             }
+            interface::declare_outputs(&mut self.model, options, host)?;
+            annotate::annotate(&mut self.model.graph, options.distinct_dims, is_resized);
         } else {
             dce::remove_dead_code(&mut self.model.graph, &mut self.ledger);
-        }
-        interface::declare_outputs(&mut self.model, options, host)?;
-        if is_known {
-            annotate::annotate(&mut self.model.graph, options.distinct_dims, is_resized);
+            interface::declare_outputs(&mut self.model, options, host)?;
         }
         if self.model.graph.opset < stated {
             // Whoever lowers the opset needs no offer of a higher one.
@@ -112,6 +105,23 @@ impl Simplified {
         interface::mark_defaults(&mut self.model);
         self.verify();
         Ok(())
+    }
+
+    /// Only a model that has converged shows which operators of a higher opset it holds.
+    fn simplify_losslessly(&mut self, options: &Options, host: &dyn Host) -> Result<()> {
+        let budget = self.budget(options);
+        self.own.add_imports(&mut self.model);
+        self.converge(budget, options, host)?;
+        self.own.remove_unused_imports(&mut self.model);
+        if let Some(opset) = self.opset_for_target(options, host)? {
+            self.convert_opset(opset, options, host)?;
+            self.converge_built_in(budget, options, host)?;
+        }
+        Ok(())
+    }
+
+    fn budget(&self, options: &Options) -> Budget {
+        Budget::new(fold::footprint(&self.model.graph).saturating_sub(self.shared_bytes), options.max_growth)
     }
 
     /// Says whether a dim that was fixed has changed.
@@ -155,7 +165,8 @@ impl Simplified {
     fn converge(&mut self, budget: Budget, options: &Options, host: &dyn Host) -> Result<()> {
         let mut inference = Inference::new(&mut self.model.graph, &self.model.opset_imports, options, host);
         let (nodes, values, _) = self.model.graph.capacity();
-        let (most_nodes, asked_limit) = (count_nodes(&self.model.graph), self.ledger.limit);
+        self.most_nodes = self.most_nodes.max(count_nodes(&self.model.graph));
+        let asked_limit = self.ledger.limit;
         let most_steps = MAX_STEPS_PER_NODE * (nodes + values) as u64 + LoopWatch::STEPS;
         self.ledger.limit = asked_limit.min(self.ledger.steps + most_steps);
         self.own.go_first(&mut self.model.graph, &mut inference, &mut self.ledger)?;
@@ -163,7 +174,7 @@ impl Simplified {
         loop {
             let (Model { graph, opset_imports, .. }, ledger) = (&mut self.model, &mut self.ledger);
             dce::remove_dead_code(graph, ledger);
-            graph.policy.spare_nodes = most_nodes.saturating_sub(count_nodes(graph));
+            graph.policy.spare_nodes = self.most_nodes.saturating_sub(count_nodes(graph));
             let steps = ledger.steps;
             self.findings.out_of_reach = sweep(graph, &mut inference, ledger)?;
             sweeps += 1;
@@ -194,7 +205,7 @@ impl Simplified {
     }
 
     fn verify(&self) {
-        debug_assert_eq!(ir::verify(&self.model), Ok(()));
+        debug_assert_eq!(ir::verify(&self.model), Ok(()), "in {}", self.model.graph.main());
     }
 
     /// Why the nodes of an operator that are left are still there.
