@@ -19,6 +19,7 @@ class Varying(tuple):
     __add__ = __radd__ = _lifted(operator.add)
     __mul__ = __rmul__ = _lifted(operator.mul)
     __sub__ = _lifted(operator.sub)
+    __rsub__ = _lifted(lambda a, b: b - a)
     __floordiv__ = _lifted(operator.floordiv)
 
 
