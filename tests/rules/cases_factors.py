@@ -49,6 +49,20 @@ declines(
     "fuse-mul", "the view is read elsewhere", TOKENS, f"{HEADS} y = Mul(v, 2.0) y2 = Neg(v)", because="read elsewhere"
 )
 fires("fuse-batch-norm", "a crop", IMAGE, f"{CONV} s = Slice(a, [1], [3], [2]) y = {norm('s')}", "Conv Slice")
+fires(
+    "fuse-mul",
+    "a crop that names all channels",
+    IMAGE,
+    f"{CONV} s = Slice(a, [0,1], [9,3], [1,2]) y = Mul(s, float[4,1,1])",
+    "Conv Slice",
+)
+declines(
+    "fuse-mul",
+    "some of the channels",
+    IMAGE,
+    f"{CONV} s = Slice(a, [1], [3], [1]) y = Mul(s, float[2,1,1])",
+    because="along its channels",
+)
 declines(
     "fuse-batch-norm",
     "reversed channels",

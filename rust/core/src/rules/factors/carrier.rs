@@ -1,7 +1,7 @@
 //! Operators that a factor can pass, in either direction: `f(x) * scale = f(x * scale)`.
 
 use super::channels::PerChannel;
-use crate::ir::{Class, Known, Node, Op, ensure, matches};
+use crate::ir::{Class, Known, Node, Op, Slicing, ensure, matches};
 
 #[derive(Clone, Copy)]
 pub struct Carrier<'g> {
@@ -52,8 +52,11 @@ impl<'g> Carrier<'g> {
             (Op::Transpose, Toward::Operand) => return numbers.transposed(&node.permutation()?.inverse()),
             (Op::Transpose, Toward::Result) => return numbers.transposed(&node.permutation()?),
             (Op::Slice, _) => {
-                let rank = operand.rank()?;
-                node.slicings()?.iter().all(|slicing| slicing.axis + trailing + 1 != rank)
+                let (from, to) = (operand.shape()?, result.shape()?);
+                let keeps = |Slicing { axis, step, .. }| {
+                    axis + trailing + 1 != from.len() || (step == 1 && from[axis] == to[axis])
+                };
+                node.slicings()?.into_iter().all(keeps)
             }
             (_, Toward::Operand) if self.kind == Kind::Moves => return numbers.reshaped(result, operand),
             (_, Toward::Result) if self.kind == Kind::Moves => return numbers.reshaped(operand, result),
