@@ -209,3 +209,17 @@ declines(
     because="NaN",
 )
 declines("merge-clamps", "Min of Max", X, "a = Max(x, float[4]) y = Min(a, float[4])", because="not a scalar")
+
+# A node is skipped only if it then goes.
+NEGATED, WIDENED = "n = Not(c) y = Where(n, x, 2.0)", "a = Cast<to=11>(x) y = Cast<to=10>(a)"
+fires("where-not", "two readers", f"{X}, bool[4] c", f"{NEGATED} y2 = Where(n, 3.0, x)", "Where Where")
+declines("where-not", "the Not stays", f"{X}, bool[4] c", f"{NEGATED} y2 = Cast<to=1>(n)", because="read elsewhere")
+fires("merge-casts", "two readers", X, f"{WIDENED} y2 = Cast<to=9>(a)", "Cast Cast")
+fires(
+    "merge-casts",
+    "a shared one is undone",
+    X,
+    "a = Cast<to=11>(x) b = Cast<to=1>(a) y = Neg(b) y2 = Neg(a)",
+    "Cast Neg Neg",
+)
+declines("merge-casts", "the first stays", X, f"{WIDENED} y2 = Neg(a)", because="read elsewhere")

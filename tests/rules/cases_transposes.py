@@ -159,3 +159,20 @@ declines(
     RULE, "both layouts are read", "float[N,N] x", "t = Transpose(x) y = Add(t, x)", because="no Transpose within reach"
 )
 declines(RULE, "the operator is kept", X, between("a = Relu(t)"), keep="Relu", because="keep names it")
+
+# A node is skipped only if it then goes.
+SHARED = f"{THERE} y = Transpose<perm=[0,2,1]>(t)"
+fires("merge-transposes", "all readers merge", X, f"{SHARED} y2 = Transpose(t)", "Transpose Transpose")
+fires(
+    "merge-transposes",
+    "a shared one is undone",
+    X,
+    f"{THERE} a = Transpose<perm=[1,2,0]>(t) y = Neg(a) y2 = CumSum(t, 0)",
+    "Transpose Neg CumSum",
+)
+declines("merge-transposes", "the first stays", X, f"{SHARED} y2 = CumSum(t, 0)", because="read elsewhere")
+PRODUCT = "t = Transpose(x) y = MatMul(t, z)"
+fires("transpose-into-gemm", "two products", MATRICES, f"{PRODUCT} y2 = MatMul(t, x)", "Gemm Gemm")
+declines(
+    "transpose-into-gemm", "the Transpose stays", MATRICES, f"{PRODUCT} y2 = CumSum(t, 0)", because="read elsewhere"
+)

@@ -2,9 +2,10 @@
 //!
 //! Constants are neutral only if exactly so. `x*0`, `x-x` and `x/x` are not here, because of NaN and infinity.
 
+use super::transposes::ensure_all_read_past;
 use super::{ensure_same_shape, in_either_order};
 use crate::infer::broadcast;
-use crate::ir::{Known, Node, Number, Op, Reason, Value, ensure, matches};
+use crate::ir::{DType, Known, Node, Number, Op, Reason, Value, ensure, matches};
 use crate::rewrite::{Patch, Rewrite};
 
 fn operand_beside(node: Node, is_neutral: impl Fn(Number) -> bool) -> Rewrite {
@@ -75,17 +76,28 @@ pub fn double_negation(outer: Node) -> Rewrite {
 }
 
 pub fn where_not(node: Node) -> Rewrite {
-    let condition = node.input(0).produced_by(Op::Not)?.input(0);
-    Ok(node.draft().inputs([condition, node.input(2), node.input(1)]).into())
+    let not = node.input(0).produced_by(Op::Not)?;
+    ensure_all_read_past(not, |reader, slot| reader.op() == Op::Where && slot == 0)?;
+    Ok(node.draft().inputs([not.input(0), node.input(2), node.input(1)]).into())
 }
 
 /// `Cast(Cast(x))` needs only the outer cast when the inner one loses nothing.
 pub fn merge_casts(outer: Node) -> Rewrite {
-    let source = outer.input(0).produced_by(Op::Cast)?.input(0);
-    let (from, via, to) = (source.dtype()?, outer.input(0).dtype()?, outer.output().dtype()?);
+    let inner = outer.input(0).produced_by(Op::Cast)?;
+    let (from, via, to) = (inner.input(0).dtype()?, inner.output().dtype()?, outer.output().dtype()?);
+    ensure_casts_directly(from, via, to)?;
+    if from != to {
+        let is_direct = |to| ensure_casts_directly(from, via, to).is_ok();
+        ensure_all_read_past(inner, |reader, _| {
+            reader.op() == Op::Cast && reader.dtype_attribute("to").is_some_and(is_direct)
+        })?;
+    }
+    Ok(Patch::rewire(outer, 0, inner.input(0)))
+}
+
+fn ensure_casts_directly(from: DType, via: DType, to: DType) -> Known<()> {
     ensure(from.fits_in(via), "the cast before it is lossy")?;
     ensure(to.is_float() || to.integer_range().is_some(), "its result depends on the type that it casts from")?;
     // An integer that is out of range wraps, but a float does not.
-    ensure(from.is_float() || !via.is_float() || to.is_float() || from.fits_in(to), "it may overflow")?;
-    Ok(Patch::rewire(outer, 0, source))
+    ensure(from.is_float() || !via.is_float() || to.is_float() || from.fits_in(to), "it may overflow")
 }

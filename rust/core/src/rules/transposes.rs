@@ -1,6 +1,6 @@
 //! Transposes next to each other, or next to a matrix product. Whole regions are the work of a pass.
 
-use crate::ir::{Known, Node, Op, Permutation, Reason, Value, ensure, matches};
+use crate::ir::{Known, Node, Op, Permutation, User, ensure, matches};
 use crate::rewrite::{Expr, Patch, Rewrite};
 
 /// `value` permuted, by a new node near `anchor` unless there is nothing to do.
@@ -27,21 +27,45 @@ pub fn noop_transpose(transpose: Node) -> Rewrite {
 
 pub fn merge_transposes(outer: Node) -> Rewrite {
     let inner = outer.input(0).produced_by(Op::Transpose)?;
-    Ok(transpose_of(outer, inner.input(0), &inner.permutation()?.then(&outer.permutation()?)).into())
+    let merged = inner.permutation()?.then(&outer.permutation()?);
+    if !merged.is_identity() {
+        ensure_all_read_past(inner, |reader, _| reader.op() == Op::Transpose)?;
+    }
+    Ok(transpose_of(outer, inner.input(0), &merged).into())
+}
+
+/// That `inner` will go, because `reads_past` holds for each reader and the slot at which it reads. To skip a node that
+/// stays gains nothing, and hides a pattern from the next tool.
+pub(super) fn ensure_all_read_past(inner: Node, reads_past: impl Fn(Node, usize) -> bool) -> Known<()> {
+    // Each reader asks about all the others.
+    const MAX_READERS: usize = 256;
+    let is_taken = |(user, slot)| match user {
+        User::Node(reader) => inner.graph.node(reader).is_open() && reads_past(inner.graph.node(reader), slot),
+        _ => false,
+    };
+    let value = inner.output();
+    ensure(value.use_count() <= MAX_READERS && value.uses().all(is_taken), "the node before it is read elsewhere too")
 }
 
 pub(super) fn ensure_gemm_can(matmul: Node) -> Known<()> {
     ensure(matmul.input(0).rank()? == 2 && matmul.input(1).rank()? == 2, "Gemm takes only matrices")?;
-    ensure(matmul.output().dtype()?.as_float().is_some(), "runtimes have Gemm only for floats")
+    ensure(matmul.input(0).dtype()?.as_float().is_some(), "runtimes have Gemm only for floats")
+}
+
+fn ensure_transposes_itself(product: Node) -> Known<()> {
+    matches(matches!(product.op(), Op::Gemm | Op::MatMul))?;
+    ensure_gemm_can(product)?;
+    matches(product.op() == Op::Gemm || product.opset() >= 11)
 }
 
 pub fn transpose_into_gemm(product: Node) -> Rewrite {
-    let swapped = |operand: Value| {
-        operand.produced_by(Op::Transpose).is_ok_and(|node| node.permutation().is_ok_and(|perm| *perm == [1, 0]))
+    let absorb = |slot: usize| {
+        let transpose = product.input(slot).produced_by(Op::Transpose)?;
+        matches(*transpose.permutation()? == [1, 0])?;
+        ensure_transposes_itself(product)?;
+        ensure_all_read_past(transpose, |reader, slot| slot < 2 && ensure_transposes_itself(reader).is_ok())?;
+        let (gemm, flag) = (product.draft().op(Op::Gemm), ["transA", "transB"][slot]);
+        Rewrite::Ok(gemm.input(slot, transpose.input(0)).attribute(flag, i64::from(!product.flag(flag))).into())
     };
-    let slot = (0..2).find(|&slot| swapped(product.input(slot))).ok_or(Reason::NO_MATCH)?;
-    ensure_gemm_can(product)?;
-    matches(product.op() == Op::Gemm || product.opset() >= 11)?;
-    let (source, flag) = (product.input(slot).producer()?.input(0), ["transA", "transB"][slot]);
-    Ok(product.draft().op(Op::Gemm).input(slot, source).attribute(flag, i64::from(!product.flag(flag))).into())
+    absorb(0).or_else(|first| absorb(1).map_err(|second| first.or(second.0)))
 }
