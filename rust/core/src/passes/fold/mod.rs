@@ -4,16 +4,19 @@
 //! for a weight, and what [`native`] can compute. The rest is planned as a whole once the sweeps have converged, and
 //! goes to the host's runtime in batches. Either way the decision comes first, from inferred sizes.
 
+mod axes;
 mod bands;
 mod evaluate;
+mod lazy;
 mod native;
 mod obstacles;
 mod plan;
 mod ration;
 mod size;
+mod stitched;
 mod work;
 
-use bands::Bands;
+use bands::Chain;
 pub use obstacles::Obstacles;
 pub use size::{Budget, footprint};
 
@@ -24,7 +27,7 @@ use crate::{Host, Result};
 
 /// A result this small takes no more room than a node does.
 const FREE_BYTES: u64 = 64;
-/// A node whose operands and results take more is evaluated only if it [`streams`], and adds nothing.
+/// A node whose operands and results take more is evaluated only if it [`streams`].
 const MAX_WORKING_BYTES: u64 = 1 << 30;
 /// A node that touches more elements waits for the plan, which counts its work.
 const MAX_ELEMENTS_AT_ONCE: u64 = 1 << 15;
@@ -46,7 +49,9 @@ pub fn ensure_foldable(node: Node, ledger: &Ledger) -> Known<()> {
     let size = |value| size::of_value(value).ok_or(Reason("the size of its result is not known beforehand"));
     let add = |bytes: u64, value| Known::Ok(bytes.saturating_add(size(value)?));
     let (read, written) = (node.inputs().try_fold(0, add)?, node.outputs().try_fold(0, add)?);
-    let is_manageable = read.saturating_add(written) <= MAX_WORKING_BYTES || (written <= read && streams(node));
+    // The product of two thin matrices is the update that is added to a weight.
+    let may_be_large = written <= read || matches!(node.op(), Op::Gemm | Op::MatMul);
+    let is_manageable = read.saturating_add(written) <= MAX_WORKING_BYTES || (may_be_large && streams(node));
     ensure(is_manageable, "folding it would take more than 1 GiB of memory")?;
     for input in node.inputs().filter(|input| input.constant().is_ok()) {
         if node.op().class() != Class::View {
@@ -70,8 +75,7 @@ fn is_metadata(node: Node) -> bool {
 fn streams(node: Node) -> bool {
     let is_spliced = matches!(node.op(), Op::Concat | Op::Gather | Op::Slice | Op::Split)
         && node.output().dtype().is_ok_and(|dtype| dtype.width().is_some());
-    is_metadata(node)
-        || (node.inputs().all(|input| input.constant().is_ok()) && (is_spliced || Bands::of(node).is_some()))
+    is_metadata(node) || is_spliced || Chain::of(node).is_some()
 }
 
 fn dequantizes(node: Node) -> bool {
@@ -133,8 +137,8 @@ pub fn planned(
         return Ok(false);
     }
     let (groups, known_failures) = (plan::plan(graph, budget, obstacles, ledger)?, obstacles.failures.len());
-    let nodes = groups.iter().flat_map(|group| &group.nodes).map(|&id| graph.node(id));
-    let mut results = evaluate::evaluate(nodes, imports, &mut obstacles.failures, host)?;
+    let nodes: Vec<Node> = groups.iter().flat_map(|group| &group.nodes).map(|&id| graph.node(id)).collect();
+    let mut results = evaluate::evaluate(&nodes, imports, &mut obstacles.failures, host)?;
     for group in &groups {
         for (&id, tensor) in group.results.iter().filter_map(|id| Some((id, results.get(id)?))) {
             if traps_at_load(graph.value(id), tensor) {

@@ -3,7 +3,7 @@
 //! Only what has one right answer is done here: moving elements, integer arithmetic, and the floating-point
 //! operations that IEEE 754 rounds correctly.
 
-use super::size;
+use super::{lazy, size};
 use crate::infer::movement;
 use crate::ir::{Class, DType, Known, Node, Number, Op, Reason, Shape, Tensor, ensure};
 use crate::weights::{Data, Splicer};
@@ -20,6 +20,9 @@ pub fn evaluate(node: Node, operands: &[Tensor]) -> Known<Vec<Tensor>> {
     }
     if node.op() == Op::Transpose {
         return Ok(vec![operands[0].transposed(&node.permutation()?, scratch)?]);
+    }
+    if let Ok(results) = lazy::evaluate(node, operands) {
+        return Ok(results);
     }
     if let Some(sources) = movement::sources(node) {
         ensure(sources.iter().all(|&slot| operands[slot].dtype() == dtype), "its inputs differ in type")?;

@@ -57,6 +57,11 @@ pub fn of_value(value: Value) -> Option<u64> {
     value.dtype().ok()?.size_of(&value.fixed_shape().ok()?)
 }
 
+/// The bytes of a node's operands and results.
+pub fn touched(node: Node) -> u64 {
+    node.inputs().chain(node.outputs()).filter_map(of_value).fold(0, u64::saturating_add)
+}
+
 fn of_label(value: Value) -> u64 {
     value.name().len() as u64 + 5 * FRAMING
 }

@@ -10,7 +10,7 @@ const PER_UNTUNED_PRODUCT: u64 = 8;
 /// No one node may take more, which is some ten seconds.
 pub const NODE_LIMIT: u64 = 1 << 38;
 
-/// What all folds of a model may take. It is enough to merge an update of rank 1,000 into every float16 weight.
+/// What all folds of a model may take. It is enough to merge an update of rank 500 into every float16 weight.
 pub fn run_limit(model_bytes: u64) -> u64 {
     model_bytes.saturating_mul(1 << 10).saturating_add(1 << 36)
 }
