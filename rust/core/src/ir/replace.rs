@@ -18,6 +18,7 @@ impl Value<'_> {
 impl Graph {
     /// Makes every user of `old` read `new`, which must be defined ahead of it.
     pub fn replace_value(&mut self, old: ValueId, new: ValueId) {
+        self.record_replacement(old, new);
         let as_output = if self.value(old).is_output() { self.output_for(old, new) } else { new };
         while let Some(&(user, slot)) = self.values[old.index()].uses.last() {
             self.redirect(user, slot as usize, if matches!(user, User::Node(_)) { new } else { as_output });
