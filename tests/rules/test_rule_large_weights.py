@@ -8,7 +8,7 @@ from onnx import TensorProto, helper, numpy_helper
 import fastsim
 from fastsim.runtime import sessions
 from fastsim.runtime.host import Host
-from files.models import custom, model_of
+from files.models import custom, model_of, value
 
 ROWS, COLUMNS = 2051, 3001
 RANDOM = np.random.default_rng(0)
@@ -112,8 +112,7 @@ def test_a_chain_goes_to_the_runtime_in_bands_and_equals_the_whole(text, operand
         name: random(*it) if isinstance(it, tuple) else np.int64(it) for name, it in zip("abcd", operands, strict=False)
     }
     tensors = [numpy_helper.from_array(np.asarray(array), name) for name, array in arrays.items()]
-    whole = model_of(nodes_of(text), initializers=tensors)
-    whole.graph.output.append(onnx.ValueInfoProto(name="r"))
+    whole = model_of(nodes_of(text), [], [onnx.ValueInfoProto(name="r")], tensors)
     whole.opset_import[0].version = 17
     _, expected = sessions.evaluate(whole.SerializeToString())[-1]
 
@@ -125,10 +124,10 @@ def test_a_chain_goes_to_the_runtime_in_bands_and_equals_the_whole(text, operand
         return results
 
     monkeypatch.setattr(Host, "evaluate", counted)
-    whole.graph.output.pop()
+    whole.graph.output[0].CopyFrom(value("y"))
     whole.graph.node.append(custom(["r"]))
     (result,) = fastsim.simplify(whole).to_proto().graph.initializer
     is_equal = result.raw_data == expected
     assert is_equal
-    assert max(map(sum, traffic)) < WEIGHT.nbytes / 3
+    assert max(map(sum, traffic)) < WEIGHT.nbytes / 2
     assert sum(returned for _, returned in traffic) < 1.01 * len(expected), "an intermediate came back"

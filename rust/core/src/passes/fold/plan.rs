@@ -79,7 +79,10 @@ fn within_work(
         |group: &Group| group.nodes.iter().map(|&id| work::of_node(graph.node(id))).fold(0, u64::saturating_add);
     let (costs, limit): (Vec<u64>, _) = (groups.iter().map(of_group).collect(), work::run_limit(budget.limit()));
     let total = costs.iter().copied().fold(obstacles.work_done, u64::saturating_add);
-    let ration = Ration::of(costs.iter().copied(), limit - obstacles.work_done, |_| work::run_limit(next.limit()));
+    let ration =
+        Ration::of(costs.iter().copied(), limit.saturating_sub(obstacles.work_done).max(work::PLAN_FLOOR), |_| {
+            work::run_limit(next.limit())
+        });
     let mut taken = Vec::new();
     for (group, cost) in groups.into_iter().zip(costs) {
         if ration.covers(cost) {

@@ -10,6 +10,9 @@ const PER_UNTUNED_PRODUCT: u64 = 8;
 /// No one node may take more, which is some ten seconds.
 pub const NODE_LIMIT: u64 = 1 << 38;
 
+/// Each plan may take this much, whatever the earlier ones took.
+pub const PLAN_FLOOR: u64 = 1 << 28;
+
 /// What all folds of a model may take. It is enough to merge an update of rank 500 into every float16 weight.
 pub fn run_limit(model_bytes: u64) -> u64 {
     model_bytes.saturating_mul(1 << 10).saturating_add(1 << 36)
