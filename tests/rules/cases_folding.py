@@ -102,7 +102,7 @@ def ranges(*lengths):
 
 INDEX = "int64[N] x"
 fires(FOLD, "within the floor", INDEX, ranges(1000), "Gather")
-declines(FOLD, "all or none", INDEX, ranges(1000, 1000), "Range Gather Range Gather", because="folding would add 16 KB")
+declines(FOLD, "all or none", INDEX, ranges(1000, 1000), "Range Gather Range Gather", because="8 KB, and 16 KB with")
 fires(FOLD, "within 2%", INDEX, ranges(1000, 1000) + " y = Gather(float[100000], x)", "Gather Gather Gather")
 fires(FOLD, "max_growth in bytes", INDEX, ranges(1000, 1000), "Gather Gather", max_growth=20_000)
 declines(FOLD, "max_growth of 0", INDEX, ranges(1000), "Range Gather", max_growth=0, because="folding would add 8 KB")

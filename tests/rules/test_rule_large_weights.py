@@ -126,7 +126,7 @@ def test_a_chain_goes_to_the_runtime_in_bands_and_equals_the_whole(text, operand
     monkeypatch.setattr(Host, "evaluate", counted)
     whole.graph.output[0].CopyFrom(value("y"))
     whole.graph.node.append(custom(["r"]))
-    (result,) = fastsim.simplify(whole).to_proto().graph.initializer
+    (result,) = fastsim.simplify(whole, exact=True).to_proto().graph.initializer
     is_equal = result.raw_data == expected
     assert is_equal
     assert max(map(sum, traffic)) < WEIGHT.nbytes / 2
