@@ -75,6 +75,33 @@ fires(
 declines("single-trip", "two trips", X, loop('2, "", x'), because="another number of trips")
 declines("single-trip", "it may not start", FLAGGED, loop("1, c, x"), because="another number of trips")
 
+
+def carrying(outputs, second):
+    """A Loop that carries two values. The body's first result is twice the first of them."""
+    return f"""{outputs} = Loop(3, "", x, x) <
+        body = g (int64 i, bool go, float[?,2] a, float[?,2] b) => (bool more, float[?,2] c, float[?,2] d) {{
+            more = Identity(go) c = Add(a, a) d = {second} }}>"""
+
+
+fires("dead-code", "a carried value", X, carrying("y, r", "Mul(a, b)"), "Loop<body={Identity Add}>(3, _, x)")
+fires("dead-code", "the first carried value", X, carrying("r, y", "Abs(b)"), "Loop<body={Identity Abs}>(3, _, x)")
+declines(
+    "dead-code",
+    "a later trip needs it",
+    X,
+    carrying("r, y", "Mul(a, b)"),
+    "Loop<body={Identity Add Mul}>(3, _, x, x).1",
+)
+fires(
+    "dead-code",
+    "a Scan's state and one of its stacks",
+    "float[3,2] x, float[2] z",
+    """r, s, y = Scan(z, x) <num_scan_inputs = 1, scan_output_axes = [0, 1],
+        body = g (float[2] a, float[2] v) => (float[2] b, float[2] c, float[2] d) {
+            b = Add(a, v) c = Abs(b) d = Neg(v) }>""",
+    "Scan<body={Neg},num_scan_inputs=1,scan_output_axes=[1]>(x)",
+)
+
 fires(
     "double-negation",
     "across a border",

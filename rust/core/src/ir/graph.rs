@@ -297,15 +297,14 @@ impl Graph {
         }
     }
 
-    /// Drops the outputs from slot `first` on that nothing uses. Later ones move up.
-    pub fn remove_unused_outputs(&mut self, node: NodeId, first: usize) {
+    /// Drops the outputs that are not `kept`, which nothing may use. Later ones move up.
+    pub fn retain_node_outputs(&mut self, node: NodeId, kept: &[bool]) {
         self.record_change(node);
-        let unlisted = self.nodes[node.index()].outputs.drain(first..).flatten().collect::<Vec<_>>();
-        for value in unlisted {
-            if self.values[value.index()].uses.is_empty() {
-                self.values[value.index()].definition = Definition::Removed;
-            } else {
-                self.nodes[node.index()].outputs.push(Some(value));
+        for (output, &is_kept) in std::mem::take(&mut self.nodes[node.index()].outputs).into_iter().zip(kept) {
+            match output {
+                _ if is_kept => self.nodes[node.index()].outputs.push(output),
+                Some(value) => self.values[value.index()].definition = Definition::Removed,
+                None => {}
             }
         }
     }

@@ -1,6 +1,6 @@
 //! Removing what no output depends on.
 
-use std::iter::repeat_n;
+mod bodies;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -32,7 +32,7 @@ fn clear_scope(graph: &mut Graph, scope: ScopeId, ledger: &mut Ledger) {
         }
         if !node.is_unused() {
             drop_optional_outputs(graph, id, ledger);
-            drop_returned_outputs(graph, id, ledger);
+            bodies::drop_unread_outputs(graph, id, ledger);
         } else {
             ledger.edit_node(graph, &DEAD_CODE, id, |graph| graph.remove_node(id));
         }
@@ -66,34 +66,6 @@ fn drop_optional_outputs(graph: &mut Graph, id: NodeId, ledger: &mut Ledger) {
             ledger.edit_node(graph, rule, id, |graph| graph.omit_output(id, slot));
         }
     }
-}
-
-/// The outputs of an If and those that a Loop stacks, with what its subgraphs return for them.
-fn drop_returned_outputs(graph: &mut Graph, id: NodeId, ledger: &mut Ledger) {
-    let node = graph.node(id);
-    // A Loop's body returns its condition first, then the carried values.
-    let (first, leading) = match node.op() {
-        Op::If => (0, 0),
-        Op::Loop => (node.input_slots().len().saturating_sub(2), 1),
-        _ => return,
-    };
-    let is_dead = |(slot, output): (usize, Option<Value>)| slot >= first && !output.is_some_and(Value::is_used);
-    let dead: Vec<bool> = repeat_n(false, leading).chain(node.output_slots().enumerate().map(is_dead)).collect();
-    let fits = node.subgraphs().all(|body| body.outputs().count() == dead.len());
-    if fits && node.is_open() && dead.contains(&true) {
-        ledger.edit_node(graph, &DEAD_CODE, id, |graph| stop_returning(graph, id, first, &dead));
-    }
-}
-
-fn stop_returning(graph: &mut Graph, id: NodeId, first: usize, dead: &[bool]) {
-    let mut freed = Vec::new();
-    for body in graph.node(id).subgraphs().map(|body| body.id).collect::<Vec<_>>() {
-        for (slot, (value, declaration)) in graph.take_outputs(body).into_iter().enumerate() {
-            if dead.get(slot) == Some(&true) { freed.push(value) } else { graph.add_output(body, value, declaration) }
-        }
-    }
-    graph.remove_unused_outputs(id, first);
-    graph.remove_unused(freed);
 }
 
 /// Removes the functions that nothing calls, and the opset imports that nothing needs.
