@@ -64,9 +64,9 @@ impl Namer {
                     .cloned(),
             );
         }
-        let is_unambiguous = |name: &Name| {
-            !distinct_dims || graph.origins.values().filter(|origin| origin.name.as_ref() == Some(name)).count() == 1
-        };
+        let mut bearers = FxHashMap::<&Name, usize>::default();
+        graph.origins.values().flat_map(|origin| &origin.name).for_each(|name| *bearers.entry(name).or_default() += 1);
+        let is_unambiguous = |name: &Name| !distinct_dims || bearers[name] == 1;
         let own = graph
             .origins
             .iter()
