@@ -16,8 +16,8 @@ from fastsim.report import Check, Drift, Explanation, Report, counted, format_by
 from fastsim.result import Result
 from fastsim.steps import Step
 
-# Longer tables fold the rest away, and beyond the second figure leave it out.
-ROWS_SHOWN, MAX_ROWS = 8, 200
+# Longer lists fold the rest away, and beyond the last figure leave it out.
+OPERATORS_SHOWN, ROWS_SHOWN, MAX_ROWS = 12, 8, 200
 # How wide a rule's two pictures may be in half a row, and side by side in a whole one. They shrink a little to fit.
 HALF_WIDTH, FULL_WIDTH = 540, 1180
 DOUBT = ("lossy", "yours", "rounds", "exact")
@@ -113,7 +113,8 @@ def _verdict(report: Report, request: Request) -> Markup:
 
 def _operators(report: Report) -> Content:
     before, after = report.before.operators, report.after.operators
-    counts = sorted(((before.get(name, 0), after.get(name, 0), name) for name in {*before, *after}), reverse=True)
+    counts = [(before.get(name, 0), after.get(name, 0), name) for name in sorted({*before, *after})]
+    counts.sort(key=lambda count: -count[0] - count[1])
     most = max((max(old, new) for old, new, _ in counts), default=0)
 
     def row(old: int, new: int, name: str) -> Markup:
@@ -122,7 +123,10 @@ def _operators(report: Report) -> Content:
         return tag("li", tag("code", name, title=name), figures, bars)
 
     legend = tag("p.legend", (tag("span", tag(f"i.bar.{side}"), side) for side in ("before", "after")))
-    return legend, tag("ul.operators", (row(*count) for count in counts[:MAX_ROWS])), _left_out(len(counts))
+    rows = [row(*count) for count in counts[:MAX_ROWS]]
+    summary = tag("summary", counted(len(counts) - OPERATORS_SHOWN, "more operator"))
+    rest = tag("details", summary, tag("ul", rows[OPERATORS_SHOWN:]), _left_out(len(counts)))
+    return legend, tag("div.operators", tag("ul", rows[:OPERATORS_SHOWN]), rest if rows[OPERATORS_SHOWN:] else None)
 
 
 def _left_out(rows: int) -> Content:
@@ -147,8 +151,10 @@ def _check(check: Check) -> Iterator[Content]:
     def within(is_within: bool) -> Markup:
         return tag("span.good", "yes") if is_within else tag("span.bad", "no")
 
+    on_logits = ["KL divergence", "Same top token"] if any(it.kl is not None for it in check.drifts) else []
+
     def drift(it: Drift) -> list[Content]:
-        logits = ["", ""] if it.kl is None else [_number(it.kl), f"{it.top1:.1%}"]
+        logits = [""] * len(on_logits) if it.kl is None else [_number(it.kl), f"{it.top1:.1%}"]
         return [it.output, _share(it.relative), _number(it.largest), *logits, within(it.within_tolerance)]
 
     yield check.reason and tag("p", check.reason)
@@ -157,7 +163,7 @@ def _check(check: Check) -> Iterator[Content]:
         yield tag(
             "p.aside", "What the narrower types cost. Drift is the error's root mean square, against the output's."
         )
-        headings = ["Output", "Drift", "Largest difference", "KL divergence", "Same top token", "Passes"]
+        headings = ["Output", "Drift", "Largest difference", *on_logits, "Passes"]
         yield _folded(headings, list(map(drift, drifts)))
         yield tag("p.aside", "All other rewrites, checked without the narrower types:")
     if differences := sorted(check.differences, key=lambda it: (it.within_tolerance, -it.largest)):
@@ -198,7 +204,7 @@ def _accuracy(description: str, rounds: bool) -> str:
 def _rule(step: Step, count: int, description: str, accuracy: str) -> Markup:
     badge, times = tag(f"span.badge.{accuracy}", accuracy), tag("span.count", counted(count, "time"))
     before, after = draw(step)
-    sides = (("before", before.svg or tag("p.aside", "nothing")), ("after", after.svg or tag("p.aside", "removed")))
+    sides = (("before", before.svg or tag("p.aside", "no node")), ("after", after.svg or tag("p.aside", "removed")))
     figures = (tag(f"figure.{side}", tag("figcaption", side), picture) for side, picture in sides)
     width = before.width + after.width
     return tag(

@@ -40,8 +40,9 @@ def draw(step: Step) -> tuple[Drawing, Drawing]:
     removed = [node._replace(inputs=[former.get(port.identity, port) for port in node.inputs]) for node in removed]
     before.add_nodes(removed, {old.identity for old, _ in replaced})
     after.add_nodes(added, {new.identity for _, new in replaced})
-    for old, new in [] if step.is_partial else step.forwarded[:MAX_PORTS]:
+    for old, _ in replaced[:MAX_PORTS]:
         before.add_value(old)
+    for old, new in [] if step.is_partial else step.forwarded[:MAX_PORTS]:
         after.add_result(old, after.add_value(new))
     return before.finish("Before"), after.finish("After")
 
