@@ -46,7 +46,7 @@ def _codes(container, allowed):
 
 def _attribute(attribute):
     default = attribute.default_value
-    texts = {default.INT: default.i, default.FLOAT: f"{default.f:.9g}", default.STRING: default.s.decode()}
+    texts = {default.INT: default.i, default.FLOAT: f"{default.f:.8e}", default.STRING: default.s.decode()}
     return f"{attribute.name}={texts[default.type]}" if default.type in texts else attribute.name
 
 

@@ -238,6 +238,7 @@ def test_a_rule_fires_in_a_branch_but_not_across_its_border():
     [
         (rule("y = Softmax<axis = 0>(x)", "y = Sin(x)"), 11, "written for opset 18, where Softmax differs"),
         (rule("y = Softmax<axis = 0>(x)", "y = Mish(x)"), 17, "written for opset 18, where Mish differs"),
+        (rule("y = Softmax<axis = -1>(x)", "y = Flatten<axis = -1>(x)"), 10, "where Softmax differs"),
         (rule("y = Softmux<axis = 0>(x)", "y = Sin(x)"), 18, "mine_from has an operator Softmux"),
         (
             rule("y = Sin(x)", "y = my.plugins.A(x)", name="other")

@@ -10,7 +10,6 @@ import pytest
 import fastsim
 from fastsim.cli import main
 from harness import build, describe
-from own_rules import signatures
 
 SILU = """\
 <domain: "rules", opset_import: ["" : 18]> silu_from (x) => (y) { s = Sigmoid(x)  y = Mul(x, s) }
@@ -139,9 +138,3 @@ def pair(name, old, new):
 def test_a_rule_that_loops_is_named(model, rules, message):
     with pytest.raises(fastsim.OptionError, match=message):
         fastsim.simplify(model, rules=rules)
-
-
-def test_the_table_of_signatures_is_onnxs():
-    table = signatures.PATH.read_text().splitlines()
-    newest = max(int(row.split()[1]) for row in table)
-    assert {row for row in signatures.rows() if int(row.split()[1]) <= newest} <= set(table)

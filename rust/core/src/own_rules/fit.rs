@@ -1,12 +1,15 @@
 //! Holding a function against the opset that it is written for, and moving it to the model's.
 
+use std::mem::discriminant;
+
 use super::Checked;
 use super::side::{Call, Role, Side, find, tensor_of};
-use super::signature::Signature;
 use crate::ir::{Attribute, AttributeValue, Name, Op, OpsetImport, Param};
+use crate::passes::opset::signature::{Signature, history, in_force, resembling};
 
 /// Operators that mean something else from that opset on, in ways that their signatures do not show.
 const CHANGES: &[(Op, i64)] = &[
+    (Op::Attention, 24),
     (Op::DFT, 20),
     (Op::GridSample, 20),
     (Op::GroupNormalization, 21),
@@ -30,11 +33,11 @@ impl Side {
             let fault = if !call.domain.is_empty() {
                 let is_imported = OpsetImport::version_of(&self.imports, &call.domain).is_some();
                 (!is_imported).then(|| format!("needs \"{}\" in opset_import", call.domain))
-            } else if let Some(signature) = Signature::of(&call.op_type, opset) {
-                call.conform(&signature).err().map(|fault| format!("{fault} at opset {opset}"))
+            } else if let Some(signature) = in_force(history(&call.op_type), opset) {
+                call.conform(signature).err().map(|fault| format!("{fault} at opset {opset}"))
             } else {
                 strangers.push(call.op_type.clone());
-                let meant = Signature::resembling(&call.op_type).filter(|meant| call.op_type != *meant);
+                let meant = resembling(&call.op_type).filter(|meant| call.op_type != *meant);
                 meant.map(|meant| format!("is no operator; did you mean {meant}?"))
             };
             if let Some(fault) = fault {
@@ -60,7 +63,7 @@ impl Side {
     }
 
     fn move_call(&mut self, call: &mut Call, written: i64, opset: i64) -> Option<()> {
-        let (old, new) = match [written, opset].map(|opset| Signature::of(&call.op_type, opset)) {
+        let (old, new) = match [written, opset].map(|opset| in_force(history(&call.op_type), opset)) {
             [Some(old), Some(new)] => (old, new),
             [old, new] => return (old.is_none() && new.is_none()).then_some(()),
         };
@@ -74,15 +77,10 @@ impl Side {
         }
         while call.inputs.pop_if(|slot| slot.is_none()).is_some() {}
         // What was left to a default is spelt out where that has changed, and what only repeats one may go.
-        for (name, default) in &old.attributes {
-            match (find(&call.attributes, name), default, new.default_of(name)) {
-                (None, Some(default), Some(now)) if !now.is_some_and(|now| now.is_same(default)) => {
-                    call.attributes.push(Attribute::new(&name.to_string(), default.clone()));
-                }
-                (Some(given), Some(default), None) if given.is_same(default) => {
-                    call.attributes.retain(|attribute| attribute.name != *name);
-                }
-                _ => {}
+        call.attributes.retain(|given| new.has_attribute(given) || !old.has_as_default(given));
+        for default in old.defaults().filter(|default| new.has_attribute(default) && !new.has_as_default(default)) {
+            if find(&call.attributes, &default.name).is_none() {
+                call.attributes.push(default);
             }
         }
         let crosses = |since: i64| (written >= since) != (opset >= since);
@@ -90,7 +88,7 @@ impl Side {
         let has_changed = CHANGES.iter().any(|&(changed, since)| changed == op && crosses(since));
         let lacks_count = op == Op::Split && crosses(18) && call.inputs.len() < 2;
         let is_same = !lacks_count && (!has_changed || (op != Op::DFT && is_on_last_axis));
-        call.conform(&new).ok().filter(|()| is_same)
+        call.conform(new).ok().filter(|()| is_same && (opset >= written || opset >= call.needs_opset()))
     }
 
     fn turn_into_input(&mut self, call: &mut Call, param: Param, slot: usize) -> Option<()> {
@@ -119,19 +117,35 @@ impl Side {
 impl Call {
     /// Also takes the defaults from `signature`.
     fn conform(&mut self, signature: &Signature) -> Checked {
-        if !signature.inputs.contains(&self.inputs.len()) {
+        if !signature.takes_inputs(self.inputs.len()) {
             return Err(format!("cannot take {} inputs", self.inputs.len()));
         }
-        for Attribute { name, value, .. } in &mut self.attributes {
-            match (signature.default_of(name).ok_or_else(|| format!("has no attribute {name}"))?, &*value) {
+        self.defaults = signature.defaults().collect();
+        for attribute in &mut self.attributes {
+            if !signature.has_attribute(attribute) {
+                return Err(format!("has no attribute {}", attribute.name));
+            }
+            match (find(&self.defaults, &attribute.name), &attribute.value) {
                 (None, _) | (_, AttributeValue::Reference(_)) => {}
-                (Some(AttributeValue::Float(_)), &AttributeValue::Int(whole)) => *value = (whole as f32).into(),
-                (Some(default), given) if std::mem::discriminant(default) == std::mem::discriminant(given) => {}
-                _ => return Err(format!("takes another type for {name}")),
+                (Some(AttributeValue::Float(_)), &AttributeValue::Int(whole)) => {
+                    attribute.value = (whole as f32).into()
+                }
+                (Some(default), given) if discriminant(default) == discriminant(given) => {}
+                _ => return Err(format!("takes another type for {}", attribute.name)),
             }
         }
-        let default = |(name, default): &(Name, Option<_>)| Some(Attribute::new(&name.to_string(), default.clone()?));
-        self.defaults = signature.attributes.iter().filter_map(default).collect();
         Ok(())
+    }
+
+    /// The first opset that allows the values of its attributes, where that is later than the attributes are.
+    fn needs_opset(&self) -> i64 {
+        let needs = |attribute: &Attribute| match (&attribute.name[..], &attribute.value) {
+            (b"axis", &AttributeValue::Int(..0)) => 11,
+            (b"axes", AttributeValue::Ints(axes)) if axes.iter().any(|&axis| axis < 0) => 11,
+            (b"reduction", AttributeValue::String(mode)) if mode == "max" || mode == "min" => 18,
+            (_, AttributeValue::String(mode)) if mode == "wrap" || mode == "half_pixel_symmetric" => 19,
+            _ => 0,
+        };
+        self.attributes.iter().map(needs).max().unwrap_or(0)
     }
 }

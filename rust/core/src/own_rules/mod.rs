@@ -10,7 +10,6 @@ mod lexer;
 mod parse;
 mod search;
 mod side;
-mod signature;
 
 use indexmap::IndexMap;
 

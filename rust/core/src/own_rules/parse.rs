@@ -21,7 +21,7 @@ pub fn functions(text: &str) -> Checked<Vec<Side>> {
 fn function(lexer: &mut Lexer, side: &mut Side) -> Checked {
     side.imports = lexer.angled(header_entry)?.concat();
     side.name = lexer.name()?.to_string();
-    side.defaults = parameters(lexer)?.into_iter().filter_map(|(name, default)| Some(named(name, default?))).collect();
+    side.defaults = lexer.angled(parameter)?.into_iter().flatten().collect();
     let inputs = lexer.list("(", ")", typed_name)?;
     lexer.expect("=>")?;
     let outputs = lexer.list("(", ")", typed_name)?;
@@ -60,12 +60,10 @@ fn named(name: Name, value: AttributeValue) -> Attribute {
     Attribute { name, ..Attribute::new("", value) }
 }
 
-/// As in `<perm, axis = 1>`: attributes, each with its default if it has one.
-pub fn parameters(lexer: &mut Lexer) -> Checked<Vec<(Name, Option<AttributeValue>)>> {
-    lexer.angled(|lexer| {
-        let (name, kind) = (lexer.name()?, kind(lexer)?);
-        Ok((name, lexer.takes("=").then(|| attribute_value(lexer, &kind)).transpose()?))
-    })
+/// An attribute of the function, as in `<perm, axis = 1>`. Only one that has a default is returned.
+fn parameter(lexer: &mut Lexer) -> Checked<Option<Attribute>> {
+    let (name, kind) = (lexer.name()?, kind(lexer)?);
+    lexer.takes("=").then(|| Ok(named(name, attribute_value(lexer, &kind)?))).transpose()
 }
 
 /// The type after an attribute's name, which is empty where it is left out.

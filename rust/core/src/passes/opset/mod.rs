@@ -15,7 +15,7 @@ mod legacy;
 mod norms;
 mod reshape;
 mod resize;
-mod signature;
+pub mod signature;
 mod sketch;
 mod table;
 mod types;

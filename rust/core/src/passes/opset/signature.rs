@@ -2,6 +2,7 @@
 
 use std::sync::LazyLock;
 
+use bstr::BStr;
 use rustc_hash::FxHashMap;
 
 use crate::ir::{Attribute, AttributeValue, Container, DType, Fact, Node, Value};
@@ -16,6 +17,15 @@ pub struct Signature {
 
 /// All versions of an operator, oldest first. None for a name that ONNX does not define.
 pub fn history(name: &[u8]) -> &'static [Signature] {
+    all().get(name).map_or(&[], Vec::as_slice)
+}
+
+/// The standard operator that has this name, but for its case.
+pub fn resembling(name: &[u8]) -> Option<&'static BStr> {
+    all().keys().find(|known| known.eq_ignore_ascii_case(name)).map(|&known| known.into())
+}
+
+fn all() -> &'static FxHashMap<&'static [u8], Vec<Signature>> {
     static ALL: LazyLock<FxHashMap<&[u8], Vec<Signature>>> = LazyLock::new(|| {
         let mut all = FxHashMap::<_, Vec<_>>::default();
         for line in include_str!("signatures.txt").lines().filter(|line| !line.starts_with('#')) {
@@ -24,7 +34,7 @@ pub fn history(name: &[u8]) -> &'static [Signature] {
         }
         all
     });
-    ALL.get(name).map_or(&[], Vec::as_slice)
+    &ALL
 }
 
 pub fn in_force(history: &[Signature], opset: i64) -> Option<&Signature> {
@@ -44,12 +54,21 @@ impl Signature {
     }
 
     pub fn has_as_default(&self, attribute: &Attribute) -> bool {
-        look_up(self.attributes, &attribute.name).is_some_and(|default| match &attribute.value {
-            AttributeValue::Int(value) => default.parse() == Ok(*value),
-            AttributeValue::Float(value) => default.parse() == Ok(*value),
-            AttributeValue::String(text) => text == default,
-            _ => false,
+        self.defaults().any(|default| default.name == attribute.name && default.value.is_same(&attribute.value))
+    }
+
+    /// The attributes whose default is one number or string.
+    pub fn defaults(&self) -> impl Iterator<Item = Attribute> {
+        self.attributes.split_whitespace().filter_map(|entry| entry.split_once('=')).map(|(name, text)| {
+            let number = text.parse().map(AttributeValue::Int).or_else(|_| text.parse().map(AttributeValue::Float));
+            Attribute::new(name, number.unwrap_or_else(|_| text.into()))
         })
+    }
+
+    pub fn takes_inputs(&self, count: usize) -> bool {
+        let ports = self.inputs.split_whitespace();
+        let required = ports.clone().filter(|port| !port.ends_with('?')).count();
+        count >= required && (self.inputs.ends_with('*') || count <= ports.count())
     }
 
     /// Whether the node has all the inputs and outputs that are not optional.
