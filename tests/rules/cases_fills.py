@@ -74,6 +74,17 @@ declines(
 )
 declines("resize-scales", "one more", IMAGE, resized("Add(s, [0,0,1,1])"), because="multiple", runs_if=has_pixels)
 
+
+def in_floats(factor):
+    """As PyTorch computes the sizes for `scale_factor`."""
+    return f"""s = Shape(x) h = Gather(s, 2) f = Cast<to=1>(h) m = Mul(f, {factor}) d = Floor(m) u = Unsqueeze(d, [0])
+        c = Cast<to=7>(u) lead = Slice(s, [0], [2]) w = Gather(s, [3]) t = Concat<axis=0>(lead, c, w)
+        y = Resize(x, "", "", t)"""
+
+
+fires("resize-scales", "in floats", IMAGE, in_floats(2.0), "Resize(x, _, [1.0,1.0,2.0,1.0])", runs_if=has_pixels)
+declines("resize-scales", "rounded down in floats", IMAGE, in_floats(1.5), because="multiple", runs_if=has_pixels)
+
 AXES = f"{X}, bool[1] c"
 fires("noop-pad", "axes at run time", AXES, 'a = Cast<to=7>(c) p = Pad(x, [0,0], "", a) y = Neg(p)', "Neg(x)", opset=18)
 declines(

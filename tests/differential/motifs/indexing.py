@@ -191,6 +191,11 @@ def resize_to_computed_sizes(b):
     if b.chance(0.25):
         sizes = measures.calculate(b, b.choice(["Add", "Div"]), sizes, [1] * (x.rank - 1) + [2])
         b.require(sizes.contents[:-2] == x.shape[:-2])
+    elif b.chance(0.3):
+        there = ops.apply(b, "Mul", ops.cast(b, sizes, F32), b.constant([1] * (x.rank - 1) + [2], F32))
+        there.tolerance = 0  # These products are exact.
+        sizes = measures.holding(ops.cast(b, there, I64), (*sizes.contents[:-1], sizes.contents[-1] * 2))
+        b.withdraw(there)
     nothing = b.constant([], F32) if b.opset < 13 else None
     return b.op(
         "Resize",
