@@ -7,7 +7,9 @@ use fastsim_core::ir::{
     Attribute, DType, Declaration, Extent, Graph, Label, Model, Op, Operation, OpsetImport, Place, Tensor, ValueId,
 };
 use fastsim_core::proto::{self, Placement};
-use fastsim_core::weights::{Data, Permuted, Source};
+use fastsim_core::weights::{
+    Bits, Converted, Data, Float, Floats, Packing, Permuted, Quantizer, Scheme, Scratch, Source, survey,
+};
 use fastsim_core::{Isolated, Options};
 
 const LAYERS: usize = 1000;
@@ -74,5 +76,35 @@ fn weights(criterion: &mut Criterion) {
     }
 }
 
-criterion_group!(benches, graphs, weights);
+/// Throughput is in weights, on one thread but for the survey.
+fn narrowing(criterion: &mut Criterion) {
+    const SIDE: usize = 2048;
+    let numbers =
+        (0..(SIDE * SIDE) as u32).map(|index| (index.wrapping_mul(2_654_435_761) >> 16) as f32 / 65536.0 - 0.5);
+    let singles = Data::from(numbers.flat_map(f32::to_le_bytes).collect::<Vec<_>>());
+    let converted = Converted::over(&singles, Float::Single, Float::Half, false);
+    let halves = Data::from(converted.read_all().unwrap().into_owned());
+    let mut group = criterion.benchmark_group("narrowing");
+    group.throughput(Throughput::Elements((SIDE * SIDE) as u64)).sample_size(20);
+    group.bench_function("survey", |bencher| bencher.iter(|| survey(&[(&singles, Float::Single)]).unwrap()));
+
+    let quantized = |data: &Data, float, is_transposed, bits, packing| {
+        let matrix = Floats { data: data.clone(), float, rows: SIDE, columns: SIDE, is_transposed };
+        let scheme = Scheme { bits, block: 32, scales: float, is_thorough: false };
+        let [codes, ..] = Quantizer::over(matrix, scheme, packing, None, &Scratch::default()).unwrap();
+        codes
+    };
+    for (name, data) in [
+        ("float32 to float16", converted),
+        ("float32 to int4", quantized(&singles, Float::Single, false, Bits::Four, Packing::PaddedColumns)),
+        ("float32 to int8", quantized(&singles, Float::Single, false, Bits::Eight, Packing::PaddedColumns)),
+        ("float32 to standard int4", quantized(&singles, Float::Single, false, Bits::Four, Packing::Rows)),
+        ("transposed float16 to int4", quantized(&halves, Float::Half, true, Bits::Four, Packing::PaddedColumns)),
+    ] {
+        let mut output = vec![1; data.size() as usize];
+        group.bench_function(name, |bencher| bencher.iter(|| data.read_at(0, black_box(&mut output)).unwrap()));
+    }
+}
+
+criterion_group!(benches, graphs, weights, narrowing);
 criterion_main!(benches);

@@ -205,6 +205,15 @@ def test_float16_keeps_wide_what_must_be_and_no_more(inputs, nodes, wide, reason
         assert error(expected, run_rounding(result, **given)) < 1e-2
 
 
+@pytest.mark.parametrize(("perm", "wide"), [("1,0,2", "Transpose"), ("1,2,0", "Transpose"), ("0,2,1", "")])
+def test_onnxruntime_can_optimise_a_transposed_batch_before_a_layer(perm, wide):
+    nodes = f"r = Relu(x) s = Reshape(r, [8,8,8]) t = Transpose<perm=[{perm}]>(s) y = MatMul(t, float[8,4])"
+    original = model("float[64,8] x", nodes)
+    result, _ = narrow(original, dtype="float16")
+    assert wide_operators(result) == wide
+    assert error(run(original), run(result, optimized=True)) < 1e-2
+
+
 def test_a_mask_gets_the_lowest_float16():
     original = model("float[3,8] x, bool[3,8] m", CASES["a mask by Where"][1])
     result, _ = narrow(original, dtype="float16")

@@ -50,6 +50,7 @@ pub enum Hold {
     Coordinates,
     GivenMask,
     Widened,
+    Crash,
 }
 
 impl Hold {
@@ -69,6 +70,7 @@ impl Hold {
             Self::Coordinates => "they compute coordinates, scales or numbers that are rounded",
             Self::GivenMask => "they apply a mask that is an input, and may hold the lowest float",
             Self::Widened => "the model itself widens their input",
+            Self::Crash => "onnxruntime would crash as it optimises a Transpose of the batch before a MatMul",
         }
     }
 
@@ -177,6 +179,7 @@ fn hold_of(node: Node) -> Option<Hold> {
         | QuantizeLinear => Some(Hold::Quantized),
         Det | DFT | STFT => Some(Hold::Overflow),
         Range => Some(Hold::Sizes),
+        Transpose if moves_batch_for_matmul(node) => Some(Hold::Crash),
         Cos | Sin | Tan => Some(Hold::Angles),
         AffineGrid | Ceil | Floor | GridSample | MaxRoiPool | Mod | NonMaxSuppression | RoiAlign | Round => {
             Some(Hold::Coordinates)
@@ -184,6 +187,21 @@ fn hold_of(node: Node) -> Option<Hold> {
         Cast if node.output().dtype().is_ok_and(|to| !to.is_float() && to != DType::BOOL) => Some(Hold::Coordinates),
         _ => None,
     }
+}
+
+/// On the CPU, onnxruntime puts a Cast between such a Transpose and a MatMul of float16. It then starts to fuse the
+/// three, gives up where the ranks of the operands differ, and dies of the half-made nodes (1.24 to 1.32 at least).
+fn moves_batch_for_matmul(transpose: Node) -> bool {
+    let Ok(perm) = transpose.permutation() else { return false };
+    let rank = perm.len();
+    let has_other_rank = |(user, slot): (User, usize)| match user {
+        User::Node(id) => {
+            let reader = transpose.graph.node(id);
+            reader.op() == Op::MatMul && reader.input(1 - slot).rank() != Ok(rank)
+        }
+        User::Output(_) => false,
+    };
+    rank > 2 && (0..rank - 2).all(|axis| perm[axis] == axis + 1) && transpose.output().uses().any(has_other_rank)
 }
 
 /// A site for each result of an If, and for each value that a Loop or a Scan carries, scans or stacks.
