@@ -309,18 +309,6 @@ impl Graph {
         }
     }
 
-    /// Drops the outputs that are not `kept`, which nothing may use. Later ones move up.
-    pub fn retain_node_outputs(&mut self, node: NodeId, kept: &[bool]) {
-        self.record_change(node);
-        for (output, &is_kept) in std::mem::take(&mut self.nodes[node.index()].outputs).into_iter().zip(kept) {
-            match output {
-                _ if is_kept => self.nodes[node.index()].outputs.push(output),
-                Some(value) => self.values[value.index()].definition = Definition::Removed,
-                None => {}
-            }
-        }
-    }
-
     /// The node becomes the owner of any subgraphs in `operation`.
     pub fn set_operation(&mut self, node: NodeId, operation: Operation) {
         self.record_change(node);
