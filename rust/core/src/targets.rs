@@ -1,7 +1,7 @@
 //! What each runtime runs best, as data. `docs/next-tools.md` has the measurement behind every entry.
 
 use crate::Target;
-use crate::ir::{Model, Op};
+use crate::ir::{DType, Model, Op};
 
 pub struct Profile {
     pub title: &'static str,
@@ -60,9 +60,19 @@ fn first_onnxruntime(model: &Model) -> Option<String> {
         23 => 23,
         _ => return None,
     };
+    let by_format = match model.ir_version {
+        ..=8 => 12,
+        9 => 16,
+        10 => 18,
+        11 => 23,
+        _ => return None,
+    };
     let by_operator = model.graph.main().all_nodes().map(|node| match node.op() {
+        // Earlier ones load these, but cap the mask too, or overflow.
+        Op::Attention if node.float("softcap") > Some(0.0) && node.optional_input(3).is_some() => 27,
+        Op::Attention if node.input(0).dtype() == Ok(DType::F16) => 25,
         Op::GatherBlockQuantized | Op::MatMulNBits => 23,
         _ => 0,
     });
-    Some(format!("onnxruntime 1.{}", by_operator.fold(by_opset, i64::max)))
+    Some(format!("onnxruntime 1.{}", by_operator.fold(i64::max(by_opset, by_format), i64::max)))
 }
