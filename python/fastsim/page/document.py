@@ -224,6 +224,12 @@ def _place(step: Step) -> Iterator[Content]:
         yield tag("p.aside", where)
 
 
+def _sentence(reason: str) -> Iterator[Content]:
+    """The core puts names and options between backticks."""
+    for index, part in enumerate((reason[:1].upper() + reason[1:]).split("`")):
+        yield tag("code", part) if index % 2 else part
+
+
 def _remainder(groups: list[Explanation]) -> Iterator[Content]:
     reasons: dict[str, list[Explanation]] = {}
     for group in sorted(groups, key=lambda group: -group.nodes):
@@ -231,5 +237,5 @@ def _remainder(groups: list[Explanation]) -> Iterator[Content]:
     for reason, own in sorted(reasons.items(), key=lambda item: -sum(it.nodes for it in item[1]))[:MAX_ROWS]:
         chips = (tag("code", tag("b", f"{it.nodes:,}"), f" {it.operator}", title=it.example) for it in own[:MAX_ROWS])
         example = tag("p.aside", f"Such as {own[0].example}")
-        yield tag("div.reason", tag("p", reason[:1].upper() + reason[1:]), tag("p.chips", chips), example)
+        yield tag("div.reason", tag("p", _sentence(reason)), tag("p.chips", chips), example)
     yield _left_out(len(reasons)) if reasons else tag("p", "No node is left.")
