@@ -48,6 +48,9 @@ docs: checked
 bench: release
 	"$(BIN)/pip" install --quiet --group bench
 	"$(BIN)/python" -m benches.compare $(MODELS)
+	"$(BIN)/python" -m benches.conversions $(MODELS)
+	"$(BIN)/python" -m benches.results
+	"$(BIN)/python" -m benches.folds
 	"$(BIN)/python" -m benches.scale
 	"$(BIN)/python" -m benches.numpy_transpose
 	cargo bench --quiet -p fastsim-core --bench core
