@@ -16,6 +16,8 @@ from .shrink import shrink
 from .worker import Died, Stage, Worker
 
 PROGRESS_SECONDS = 10
+# These run only under options that the campaign never gives.
+ASKED_FOR = ("convert-floats", "convert-interface", "quantize-weights", "residual-sum")
 
 
 @dataclass
@@ -116,7 +118,7 @@ class Campaign:
             return "There is no result."
 
     def silent_rules(self):
-        return [name for name in rules(self.simplifier) if not self.fired[name]]
+        return [name for name in rules(self.simplifier) if not self.fired[name] and name not in ASKED_FOR]
 
     def headline(self):
         failed = sum(map(len, self.failures.values()))

@@ -68,8 +68,8 @@ fn first_onnxruntime(model: &Model) -> Option<String> {
         _ => return None,
     };
     let by_operator = model.graph.main().all_nodes().map(|node| match node.op() {
-        // Earlier ones load these, but cap the mask too, or overflow.
-        Op::Attention if node.float("softcap") > Some(0.0) && node.optional_input(3).is_some() => 27,
+        // Earlier ones load these, but give NaN for a wholly masked row, or overflow.
+        Op::Attention if node.optional_input(3).is_some() => 28,
         Op::Attention if node.input(0).dtype() == Ok(DType::F16) => 25,
         Op::GatherBlockQuantized | Op::MatMulNBits => 23,
         _ => 0,
