@@ -75,7 +75,6 @@ def test_rules_do_not_import_onnx(model, tmp_path):
         ("silu_to", "silo_to", "the rule silu is malformed: silu_to is missing"),
         ("silu_to", "silu_from", "the rule silu is malformed: silu_from is given twice"),
         ("silu_to", "silu", "the function silu must be named NAME_from or NAME_to"),
-        ("silu_", "gelu_", "the rule gelu has the name of a built-in rule"),
         ("silu_to (x)", "silu_to (x, z)", "the rule silu is malformed: silu_from has 1 inputs, and silu_to has 2"),
         (" (x) =>", " (x, z) =>", "silu_from never reads z"),
         ("Mul(x, s)", "Mul(x, x)", "silu_from has a Sigmoid that leads to no output"),
@@ -138,3 +137,9 @@ def pair(name, old, new):
 def test_a_rule_that_loops_is_named(model, rules, message):
     with pytest.raises(fastsim.OptionError, match=message):
         fastsim.simplify(model, rules=rules)
+
+
+def test_a_rule_may_have_the_name_of_a_built_in_one(model):
+    named = SILU.replace("silu_", "gelu_")
+    assert fastsim.simplify(model, rules=named, exact=True).report.rules == {"gelu": 1}
+    assert not fastsim.simplify(model, rules=named, skip="gelu").report.rules

@@ -19,7 +19,7 @@ use crate::ir::{Graph, Model, Name, Node, OpsetImport};
 use crate::passes::sweep::sweep;
 use crate::rewrite::{Ledger, Rewrite, Rule};
 use crate::weights::Source;
-use crate::{Error, Report, Result, proto, rules};
+use crate::{Error, Report, Result, proto};
 
 /// The built-in rules that only clear the view of a pattern.
 const TIDYING: &[&str] = &["constant-node", "dropout", "fold-constants", "identity", "merge-nodes", "noop-cast"];
@@ -171,7 +171,6 @@ fn pairs(sources: &[RuleSource]) -> Result<Vec<(String, Pair)>> {
     }
     let pair = |(name, sides): (String, [Option<Side>; 2])| {
         let fault = match sides {
-            _ if rules::all().any(|rule| rule.name == name) => "has the name of a built-in rule: rename it".into(),
             _ if name.contains([',', ' ']) => "cannot have a comma or a space in its name".into(),
             [Some(from), Some(to)] => return Ok((name, Pair { from, to })),
             [from, _] => format!("is malformed: {name}_{} is missing", if from.is_some() { "to" } else { "from" }),
