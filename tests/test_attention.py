@@ -6,7 +6,7 @@ import pytest
 
 import fastsim
 from fastsim.runtime.sessions import open_session
-from harness import build, operators, parse
+from harness import build, operators, parse, simplify
 
 HEADS, SHARED, SIZE = 4, 2, 4
 LOWEST = {"float": "-3.4028234663852886e38", "float16": "-65504.0"}
@@ -18,6 +18,8 @@ STYLES = {
     "finite": "bias = Where(allowed, zero, finite) masked = Add(scores, bias)",
     "filled with -inf": "masked = Where(allowed, scores, infinite)",
     "times lowest": """kept = CastLike(padding, zero) hidden = Sub(one, kept) bias = Mul(hidden, lowest)
+        masked = Add(scores, bias)""",
+    "in integers": """hidden = Sub(1, padding) far = Mul(hidden, -10000) bias = CastLike(far, zero)
         masked = Add(scores, bias)""",
     "two terms": """late = Where(causal, zero, lowest) kept = CastLike(padding, zero) hidden = Sub(one, kept)
         padded = Mul(hidden, lowest) bias = Add(late, padded) masked = Add(scores, bias)""",
@@ -83,12 +85,34 @@ def test_every_row_agrees_under_every_mask(style, dtype, is_guarded):
     assert {"Softmax", "Transpose"}.isdisjoint(operators(result).split()) == is_fused
     original, simplified = (open_session(it.SerializeToString(), threads=1) for it in (model, result))
     numpy_type, tolerance = (
-        (np.float32, 1e-3 if style == "finite" else 1e-5) if dtype == "float" else (np.float16, 1e-2)
+        (np.float32, 1e-3 if style in ("finite", "in integers") else 1e-5) if dtype == "float" else (np.float16, 1e-2)
     )
     for title, (mask, new) in RUNS.items():
         given = feeds(mask, new, numpy_type)
         for old, fused in zip(original.run(None, given), simplified.run(None, given), strict=True):
             np.testing.assert_allclose(fused, old, atol=tolerance, err_msg=title)
+
+
+def test_a_cache_stays_outside_if_the_new_keys_may_be_none():
+    model = build(
+        "float[1,2,3,4] q, float[1,2,N,4] k, float[1,2,N,4] v, float[1,2,5,4] past_k, float[1,2,5,4] past_v",
+        """keys = Concat<axis=2>(past_k, k) values = Concat<axis=2>(past_v, v) t = Transpose<perm=[0,1,3,2]>(keys)
+        scores = MatMul(q, t) weights = Softmax(scores) y = MatMul(weights, values)""",
+        23,
+    )
+    assert operators(simplify(model)[0]) == "Concat Concat Attention"
+
+
+def test_the_last_reader_of_a_table_is_fused_too():
+    turned = " ".join(
+        f"""{x}0 = Transpose<perm=[0,2,1,3]>({x}) {x}1, {x}2 = Split<axis=3, num_outputs=2>({x}0) {x}3 = Neg({x}2)
+        {x}4 = Concat<axis=3>({x}3, {x}1) {x}5 = Mul({x}0, cos) {x}6 = Mul({x}4, sin) {y} = Add({x}5, {x}6)"""
+        for x, y in (("q", "y"), ("k", "y2"))
+    )
+    spare = " ".join(f"unread{count} = Neg(q)" for count in range(8))
+    tables = "both = Concat<axis=2>(f, f) c = Cos(both) s = Sin(both) cos = Unsqueeze(c, [1]) sin = Unsqueeze(s, [1])"
+    model = build("float[B,S,2,4] q, float[B,S,2,4] k, float[1,S,2] f", f"{spare} {tables} {turned}", 23)
+    assert fastsim.simplify(model).report.after.operators["RotaryEmbedding"] == 2
 
 
 def test_explain_says_why_an_attention_stays():

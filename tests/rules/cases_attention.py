@@ -73,6 +73,49 @@ fires(
     m = Add(s, z) {REST}""",
     "Concat Concat Shape Slice Where Concat Expand Attention",
 )
+fires(
+    "attention",
+    "a mask that is cut from a table",
+    CACHED,
+    f"""{JOINED} {SCORES} i = Shape<start=2, end=3>(a) j = Shape<start=2, end=3>(k) table = Greater(float[12,12], 0.0)
+    c = Slice(table, i, j, [0]) x = Slice(c, [0], j, [1]) m = Where(x, s, -1.0e9) {REST}""",
+    None,
+)
+
+FOLDED = "float[B,2,3,4] q0, float[B,2,5,4] k0, float[B,2,5,4] v0, float[B,2,1,5] z0, bool[B,1,3,5] x"
+fires(
+    "attention",
+    "a bias on folded heads, then a mask",
+    FOLDED,
+    """q = Reshape(q0, [-1,3,4]) k = Reshape(k0, [-1,5,4]) v = Reshape(v0, [-1,5,4]) z = Reshape(z0, [-1,1,5])
+    t = Transpose<perm=[0,2,1]>(k) s = MatMul(q, t) a = Add(s, z) u = Reshape(a, [-1,2,3,5]) m = Where(x, u, -3.0e38)
+    w = Softmax(m) p = Reshape(w, [-1,3,5]) r = MatMul(p, v) y = Reshape(r, [-1,2,3,4])""",
+    "Where ReduceMax Mul Sub Attention",
+)
+
+
+def summed(scores, mixed="bhij,bhjd->bhid"):
+    return f'm = Einsum<equation="{scores}">(q, k) p = Softmax(m) y = Einsum<equation="{mixed}">(p, v)'
+
+
+SQUARE = "float[2,2,3,3] q, float[2,2,3,3] k, float[2,2,3,3] v"
+fires("attention", "Einsums", QKV, summed("bhid, bhjd -> bhij"), "Attention<scale=1>(q, k, v)")
+fires(
+    "attention",
+    "Einsums of transposed operands",
+    SQUARE,
+    summed("bhid,bhdj->bhij", "bhij,bhdj->bhid"),
+    "Transpose Transpose Attention",
+)
+for equation in ("bhid,bhjd->bhji", "bhid,hbjd->bhij", "bhid,bhje->bhij", "bhdi,bhdj->bhij"):
+    declines("attention", equation, SQUARE, summed(equation), because="not a product")
+declines(
+    "attention",
+    "an Einsum that broadcasts its features",
+    QKV.replace("4] k", "1] k"),
+    summed("bhid,bhjd->bhij"),
+    because="not a product",
+)
 
 declines("attention", "another axis", QKV, f"{SCORES} p = Softmax<axis=2>(s) y = MatMul(p, v)", because="last axis")
 declines("attention", "a negative scale", QKV, f"{SCORES} m = Mul(s, -1.0) {REST}", because="not positive")
@@ -94,6 +137,29 @@ declines(
     f"{QKV}, bool[S,T] x",
     f"{SCORES} m = Where(x, s, -5.0) {REST}",
     because="cannot stand for",
+)
+declines(
+    "attention",
+    "values with more heads than the queries",
+    "float[B,1,S,4] q, float[B,1,T,4] k, float[B,1,T,3] w",
+    f"v = Expand(w, [1,2,1,1]) {PLAIN}",
+    because="queries may be broadcast",
+)
+declines(
+    "attention",
+    "weights with one more axis",
+    QKV.replace("B", "2"),
+    f"{SCORES} w = Softmax(s) p = Unsqueeze(w, [2]) y = MatMul(p, v)",
+    because="queries may be broadcast",
+)
+declines("attention", "a scalar mask", f"{QKV}, float x", f"{SCORES} m = Add(s, x) {REST}", because="one number")
+declines(
+    "attention",
+    "a floor that float16 cannot hold",
+    f"{QKV}, float[S,T] x".replace("float", "float16"),
+    f"""{SCORES} a = Add(s, x) c = Cast<to=1>(a) m = Max(c, -3.0e38) w = Softmax(m) p = Cast<to=10>(w)
+    y = MatMul(p, v)""",
+    because="not a product",
 )
 declines("attention", "an early opset", QKV, PLAIN, opset=22, because="needs opset=23")
 
@@ -131,6 +197,21 @@ fires(
     j = Concat<axis=3>(l, u) y = Concat<axis=3>(j, z)""",
     "RotaryEmbedding<num_heads=2,rotary_embedding_dim=4>(w, Squeeze(c, [1]), Squeeze(s, [1]))",
 )
+fires(
+    "rotary-embedding",
+    "pairs on an axis of their own",
+    "float[B,3,8] w, float[B,3,1,2] c, float[B,3,1,2] s",
+    f"""x = Reshape(w, [0,3,2,2,2]) x1 = Gather<axis=4>(x, 0) x2 = Gather<axis=4>(x, 1) {MEMBERS}
+    l1 = Unsqueeze(l, [4]) u1 = Unsqueeze(u, [4]) j = Concat<axis=4>(l1, u1) y = Reshape(j, [0,3,8])""",
+    "RotaryEmbedding<interleaved=1,num_heads=2>(w, Squeeze(c, [2]), Squeeze(s, [2]))",
+)
+fires(
+    "rotary-embedding",
+    "one head from a convolution",
+    "float[2,4,3] w, float[3,2] c, float[3,2] s",
+    f"e = Unsqueeze(w, [1]) x = Transpose<perm=[0,1,3,2]>(e) {HALVES} {MEMBERS} y = Concat<axis=3>(l, u)",
+    "Transpose Expand Expand RotaryEmbedding Unsqueeze",
+)
 declines(
     "rotary-embedding",
     "halves with angles of their own",
@@ -157,7 +238,7 @@ declines(
     "the wrong half negated",
     X,
     f"{TABLES} {HALVES} {TURNED.replace('Neg(x2)', 'Neg(x1)').replace('(n, x1)', '(n, x2)')}",
-    "Concat Cos Sin Slice Slice Neg Concat Mul Mul Add",
+    "Concat Cos Sin Split Neg Concat Mul Mul Add",
 )
 
 IMAGE = "float[2,4,3,W] x"

@@ -21,6 +21,9 @@ def _heads(b, dtype, batch, tokens, heads, size):
     """A new input as `[batch, heads, tokens, size]`."""
     if b.chance(0.2):
         return b.input(dtype, (batch, heads, tokens, size))
+    if b.chance(0.25):
+        order, sizes = b.shuffled(range(4)), (batch, heads, tokens, size)
+        return ops.transpose(b, b.input(dtype, [sizes[axis] for axis in order]), [order.index(at) for at in range(4)])
     x = b.input(dtype, (batch, tokens, heads * size))
     x = ops.reshape(b, x, [0, 0, heads, b.choice([size, -1])], (batch, tokens, heads, size))
     return ops.transpose(b, x, BY_TOKEN)
@@ -144,6 +147,7 @@ def attention(b):
     scores = ops.matmul(b, q, k)
     scores = apply(b, "Div", scores, 4) if b.chance(0.6) else scores
     if is_folded and b.chance(0.5):
+        scores = _masked(b, scores) if dtype == F32 and b.chance(0.3) else scores
         weights = _folded(b, _weights(b, ops.reshape(b, scores, [-1, *by_head[1:]], by_head)))
     else:
         weights = _weights(b, scores)

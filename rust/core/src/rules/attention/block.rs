@@ -3,7 +3,8 @@
 use super::heads::{BATCH, BY_HEAD, BY_TOKEN, FEATURES, HEADS, Heads, Operand, Passing, TOKENS, TRANSPOSED, Trail};
 use super::heads::{transposed, unmerged};
 use super::logits::Weights;
-use super::{ensure_usual_type, size_of, views_of};
+use super::product::Product;
+use super::{ensure_usual_type, lead_of, size_of, views_of};
 use crate::dim::Dim;
 use crate::ir::{DType, Known, Node, Op, Reason, Tensor, Value, ensure};
 use crate::rewrite::{Draft, Expr, Patch, Rewrite};
@@ -43,15 +44,21 @@ impl<'g> Cache<'g> {
         let (keys, values) = (block.trails[1].cache()?, block.trails[2].cache()?);
         let cached = |past: Value<'g>| past.shape().ok().filter(|shape| shape.len() == 4).map(|shape| &shape[TOKENS]);
         let is_pair = keys.0.value != values.0.value && cached(keys.1)? == cached(values.1)?;
-        is_pair.then_some(Self { past: [keys.1, values.1], new: [keys.2, values.2], present: [keys.0, values.0] })
+        // onnxruntime refuses a run without new keys, however many are cached.
+        let new = keys.2.tokens();
+        (is_pair && (new == block.trails[0].tokens() || new.is_nonzero())).then_some(Self {
+            past: [keys.1, values.1],
+            new: [keys.2, values.2],
+            present: [keys.0, values.0],
+        })
     }
 }
 
 impl<'g> Block<'g> {
     fn at(anchor: Node<'g>) -> Known<Self> {
-        let weights = Weights::at(anchor.input(0))?;
+        let (mixing, weights) = (Product::at(anchor)?, Weights::at(anchor.input(0))?);
         let scores = weights.logits.product;
-        let operands = [scores.input(0), scores.input(1), anchor.input(1)];
+        let operands = [scores.node.input(0), scores.node.input(1), anchor.input(1)];
         ensure(
             ensure_usual_type(operands[0])? == operands[2].dtype()?,
             "its scores have another type than its values",
@@ -59,13 +66,17 @@ impl<'g> Block<'g> {
         let rank = operands[0].rank()?;
         let has_rank = |value: &Value| value.rank() == Ok(rank);
         ensure((3..=4).contains(&rank) && operands.iter().all(has_rank), "its operands do not all have rank 3 or 4")?;
-        let lead = |value: Value<'g>| Known::Ok(&value.shape()?[..rank - 2]);
-        ensure(lead(anchor.input(0)) == lead(operands[0]), "its queries may be broadcast or regrouped")?;
+        let lead = lead_of(operands[0].shape()?);
+        let keeps_lead = |value: Value| value.shape().map(lead_of) == Ok(lead);
+        ensure(
+            keeps_lead(anchor.input(0)) && keeps_lead(anchor.output()),
+            "its queries may be broadcast or regrouped",
+        )?;
         let folded = (rank == 3).then(|| folded_heads(&weights, operands[2])).transpose()?;
 
         let trail = |slot: usize, order, passing| {
             let mut dims = operands[slot].shape()?.to_vec();
-            ensure(dims[0] == lead(operands[0])?[0], "its batch may be broadcast")?;
+            ensure(dims[0] == lead[0], "its batch may be broadcast")?;
             ensure(!dims.contains(&Dim::ZERO), "it is empty")?;
             dims.splice(..4 - rank, folded.iter().flatten().cloned());
             if order == TRANSPOSED {
@@ -76,10 +87,10 @@ impl<'g> Block<'g> {
         };
         let trails = [
             trail(0, BY_HEAD, Passing { factors: true, repeats: false })?,
-            trail(1, TRANSPOSED, Passing { factors: true, repeats: true })?,
-            trail(2, BY_HEAD, Passing { factors: false, repeats: true })?,
+            trail(1, if scores.is_of_rows { BY_HEAD } else { TRANSPOSED }, Passing { factors: true, repeats: true })?,
+            trail(2, if mixing.is_of_rows { TRANSPOSED } else { BY_HEAD }, Passing { factors: false, repeats: true })?,
         ];
-        let heads = folded.as_ref().map_or(lead(operands[0])?, |both| both)[HEADS].fixed();
+        let heads = folded.as_ref().map_or(lead, |both| both)[HEADS].fixed();
         Ok(Self {
             anchor,
             weights,
@@ -131,7 +142,7 @@ impl<'g> Block<'g> {
                 patch.absorbing(present[0].value, results[1].clone()).absorbing(present[1].value, results[2].clone())
             }
         };
-        Ok(if logits.mask.as_ref().is_some_and(|mask| mask.is_shared) { patch.sharing_work() } else { patch })
+        Ok(patch.sharing_work())
     }
 
     /// Without a mask, the second product has seen to that.
@@ -142,14 +153,11 @@ impl<'g> Block<'g> {
     fn mask(&self, queries: &Heads<'g>, keys: &Heads<'g>, cache: Option<&Cache<'g>>) -> Known<Expr> {
         let Some(mask) = &self.weights.logits.mask else { return Ok(Expr::Omitted) };
         let near = self.anchor;
-        let has_heads = mask.applied_to.len() == 4;
+        let has_heads = mask.groups.len() == 2;
         let lead = [queries.sizes[BATCH].clone(), self.heads.into()];
-        let fits = if has_heads { mask.applied_to[..2] == lead } else { self.heads == 1 && mask.applied_to.len() == 3 };
+        let fits = if has_heads { mask.groups == lead } else { self.heads == 1 && mask.groups.len() == 1 };
         ensure(fits, "its mask is applied to another grouping of the batch and the heads")?;
-        let length = |heads: &Heads| {
-            let axis = heads.value.shape()?.iter().position(|dim| *dim == heads.sizes[TOKENS]);
-            size_of(near, heads.value, axis.ok_or(Reason::NO_MATCH)?)
-        };
+        let length = |heads: &Heads| heads.size(near, TOKENS);
         let all_keys = match cache {
             None => (&keys.sizes[TOKENS], length(keys)?),
             Some(cache) => {
@@ -175,7 +183,7 @@ impl<'g> Block<'g> {
     }
 
     fn folded(&self, by_head: Expr, features: Option<i64>) -> Known<Draft> {
-        let (near, queries) = (self.anchor, self.weights.logits.product.input(0));
+        let (near, queries) = (self.anchor, self.weights.logits.product.node.input(0));
         let features = Tensor::list(&[features.ok_or(Reason("the size of its heads is dynamic"))?]);
         let lead = near.make(Op::Shape, [queries]).attribute("end", 2);
         let target = near.make(Op::Concat, [Expr::from(lead), features.into()]).attribute("axis", 0);
@@ -187,15 +195,14 @@ impl<'g> Block<'g> {
 fn folded_heads(weights: &Weights, values: Value) -> Known<[Dim; 2]> {
     let folded = values.shape()?;
     let unfolded = match &weights.logits.mask {
-        Some(mask) => Some(mask.applied_to),
-        None => {
-            views_of(values).filter_map(|view| view.shape().ok()).find(|it| it.len() == 4 && it[2..] == folded[1..])
-        }
+        Some(mask) => Some(mask.groups),
+        None => views_of(values)
+            .filter_map(|view| view.shape().ok())
+            .find(|it| it.len() == 4 && it[2..] == folded[1..])
+            .map(lead_of),
     };
     Ok(match unfolded {
-        Some([batch, heads, _, _]) if heads.fixed().is_some() && batch * heads == folded[0] => {
-            [batch.clone(), heads.clone()]
-        }
+        Some([batch, heads]) if heads.fixed().is_some() && batch * heads == folded[0] => [batch.clone(), heads.clone()],
         _ => [folded[0].clone(), Dim::ONE],
     })
 }

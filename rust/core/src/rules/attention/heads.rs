@@ -1,6 +1,6 @@
 //! A tensor seen as batch, heads, tokens and features, and followed back through whatever only rearranges those.
 
-use super::{MAX_STEPS, scaled};
+use super::{MAX_STEPS, scaled, size_of};
 use crate::dim::Dim;
 use crate::ir::{Class, Known, Node, Op, Reason, Tensor, Value, matches};
 use crate::rewrite::{Draft, Expr};
@@ -107,30 +107,38 @@ impl<'g> Heads<'g> {
         self.is_in(order) && self.value.shape() == Ok(&order.map(|axis| self.sizes[axis].clone()))
     }
 
+    /// The size of the batch or of the tokens at run time, as a list of one entry.
+    pub fn size(&self, near: Node, axis: usize) -> Known<Expr> {
+        let place = self.value.shape()?.iter().position(|dim| *dim == self.sizes[axis]);
+        size_of(near, self.value, place.ok_or(Reason::NO_MATCH)?)
+    }
+
     fn width(&self) -> Dim {
         &self.sizes[HEADS] * &self.sizes[FEATURES]
     }
 }
 
 impl<'g> Trail<'g> {
+    pub fn tokens(&self) -> &Dim {
+        &self.0[0].sizes[TOKENS]
+    }
+
     fn earliest(&self, fits: impl Fn(&Heads) -> bool) -> Option<Heads<'g>> {
         self.0.iter().rfind(|heads| fits(heads)).cloned()
     }
 
     /// As `[batch, tokens, heads * features]`, if that moves no head.
     pub fn merged(&self, near: Node) -> Option<Operand<'g>> {
-        let is_merged = |heads: &Heads| {
-            let shape = [heads.sizes[BATCH].clone(), heads.sizes[TOKENS].clone(), heads.width()];
-            heads.is_in(BY_TOKEN) && heads.value.shape() == Ok(&shape)
+        let is_by_token = |heads: &Heads| {
+            let lead = [BATCH, TOKENS].map(|axis| heads.sizes[axis].clone());
+            heads.is_in(BY_TOKEN) && heads.value.shape().is_ok_and(|shape| shape.starts_with(&lead))
         };
-        if let Some(heads) = self.earliest(is_merged) {
+        let Some(heads) = self.earliest(is_by_token) else { return self.single_head(near) };
+        if heads.value.shape().ok()?[2..] == [heads.width()] {
             return Some((heads.value.into(), heads));
         }
-        let Some(heads) = self.earliest(|heads| heads.has_axes(BY_TOKEN)) else { return self.single_head(near) };
-        Some((
-            near.make(Op::Reshape, [heads.value]).input(1, Tensor::list(&[0, 0, heads.width().fixed()?])).into(),
-            heads,
-        ))
+        let target = Tensor::list(&[0, 0, heads.width().fixed()?]);
+        Some((near.make(Op::Reshape, [heads.value]).input(1, target).into(), heads))
     }
 
     /// One head that comes as `[batch, features, tokens]`, as from a convolution.

@@ -1,16 +1,17 @@
 //! What stands between the product of queries and keys and the product with the values.
 
 use super::mask::Mask;
+use super::product::Product;
 use super::{MAX_STEPS, scaled};
 use crate::dim::Dim;
-use crate::ir::{Class, DType, Known, Node, Op, Reason, User, Value, ensure, matches};
+use crate::ir::{Class, DType, Known, Node, Op, Reason, Value, ensure, matches};
 use crate::rules::in_either_order;
 
 const NO_PRODUCT: Reason = Reason("its scores are not a product of queries and keys, scaled, capped and masked");
 
 /// `softcap(scale * product) + mask`.
 pub struct Logits<'g> {
-    pub product: Node<'g>,
+    pub product: Product<'g>,
     pub scale: f64,
     pub softcap: Option<f64>,
     pub mask: Option<Mask<'g>>,
@@ -59,15 +60,10 @@ impl<'g> Weights<'g> {
 
     /// The node after `softmax` at which [`Self::at`] would find it.
     pub fn reader(softmax: Node<'g>) -> Option<Node<'g>> {
-        let next = |node: &Node<'g>| {
-            let readers = node.output().uses().filter_map(|(user, _)| match user {
-                User::Node(id) => Some(softmax.graph.node(id)),
-                User::Output(_) => None,
-            });
-            let leads_on = |node: &Node| node.op() == Op::MatMul || guarded(*node).is_ok() || is_transparent(*node);
-            readers.filter(leads_on).min_by_key(|node| node.id)
-        };
-        std::iter::successors(Some(softmax), next).take(MAX_STEPS).find(|node| node.op() == Op::MatMul)
+        let is_product = |node: &Node| Product::at(*node).is_ok();
+        let leads_on = |node: &Node| is_product(node) || guarded(*node).is_ok() || is_transparent(*node);
+        let next = |node: &Node<'g>| node.output().readers().filter(leads_on).min_by_key(|node| node.id);
+        std::iter::successors(Some(softmax), next).take(MAX_STEPS).find(is_product)
     }
 }
 
@@ -84,7 +80,9 @@ impl<'g> Logits<'g> {
         let node = value.producer().ok().filter(|_| steps > 0).ok_or(NO_PRODUCT)?;
         let before = |value| Self::at(value, dtype, steps - 1);
         let logits = match node.op() {
-            Op::MatMul => Self { product: node, scale: 1.0, softcap: None, mask: None },
+            Op::Einsum | Op::MatMul => {
+                Self { product: Product::at(node).map_err(|_| NO_PRODUCT)?, scale: 1.0, softcap: None, mask: None }
+            }
             Op::Add => {
                 let masked = |scores, term| Ok((before(scores)?, term));
                 let first = masked(node.input(0), node.input(1));
@@ -98,7 +96,7 @@ impl<'g> Logits<'g> {
                 let slot = [1, 2].into_iter().find(|&slot| node.input(3 - slot).fill().is_ok()).ok_or(NO_PRODUCT)?;
                 before(node.input(slot))?.masked(|mask| Mask::filled(mask, node, slot, dtype))?
             }
-            Op::Max if node.input_slots().len() == 2 => {
+            Op::Max if node.input_slots().len() == 2 && value.dtype()? == dtype => {
                 let floored = |scores, floor: Value| Ok((floor.scalar().map_err(|_| NO_PRODUCT)?, before(scores)?));
                 let (floor, logits) = in_either_order(node, floored)?;
                 logits.masked(|mask| mask.ok_or(NO_PRODUCT)?.floored(floor.to_f64()))?

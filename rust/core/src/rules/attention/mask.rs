@@ -7,7 +7,7 @@
 
 use rustc_hash::FxHashSet;
 
-use super::padded;
+use super::{lead_of, padded};
 use crate::dim::Dim;
 use crate::infer::broadcast;
 use crate::ir::{Class, DType, Known, Node, Op, Reason, Tensor, Value, ValueId, ensure};
@@ -24,37 +24,41 @@ pub struct Mask<'g> {
     near: Node<'g>,
     term: Expr,
     dtype: DType,
-    pub shape: Vec<Dim>,
-    /// The shape of the scores where it is applied, which may group their batch otherwise than the product does.
-    pub applied_to: &'g [Dim],
+    shape: Vec<Dim>,
+    /// The leading axes of the scores where it is applied, which may group them otherwise than the product does.
+    pub groups: &'g [Dim],
+    queries: &'g Dim,
     extremes: Extremes,
     /// Whether `term` holds only if no other is applied.
     is_final: bool,
-    pub is_shared: bool,
 }
 
 impl<'g> Mask<'g> {
     /// `earlier`, then the `term` that `add` adds.
     pub fn plus(earlier: Option<Self>, add: Node<'g>, term: Value<'g>, dtype: DType) -> Known<Self> {
         let scores = add.input(usize::from(add.input(0) == term));
-        let mut mask = Self::after(earlier.as_ref(), add, scores, term, dtype)?;
+        let mut mask = Self::after(earlier, add, scores, term, dtype)?;
         mask.extremes = mask.extremes.and(Extremes::of(term));
-        mask.term = earlier.map_or(term.into(), |earlier| add.make(Op::Add, [earlier.term, term.into()]).into());
+        mask.term = match mask.term {
+            Expr::Omitted => term.into(),
+            earlier => add.make(Op::Add, [earlier, term.into()]).into(),
+        };
         Ok(mask)
     }
 
     /// `earlier`, then the Where that has the scores at `slot` and one number at the other.
     pub fn filled(earlier: Option<Self>, choice: Node<'g>, slot: usize, dtype: DType) -> Known<Self> {
         let (scores, other) = (choice.input(slot), choice.input(3 - slot));
-        let mut mask = Self::after(earlier.as_ref(), choice, scores, choice.input(0), dtype)?;
+        let is_first = earlier.is_none();
+        let mut mask = Self::after(earlier, choice, scores, choice.input(0), dtype)?;
         ensure(broadcast(scores.shape()?, other.shape()?).as_deref() == Some(scores.shape()?), ENLARGES)?;
         let mut fill = other.fill()?.to_f64();
-        if dtype == DType::F32 && earlier.is_none() && (SWALLOWS_SCORES..=OUTWEIGHED).contains(&fill) {
+        if dtype == DType::F32 && is_first && (SWALLOWS_SCORES..=OUTWEIGHED).contains(&fill) {
             (fill, mask.is_final) = (SWALLOWS_SCORES, true);
         }
         ensure(fill <= SWALLOWS_SCORES, "its mask replaces scores by a number that an added mask cannot stand for")?;
         mask.extremes = mask.extremes.and(Extremes::of_number(fill));
-        let kept = earlier.map_or_else(|| mask.scalar(0.0), |earlier| earlier.term);
+        let kept = if is_first { mask.scalar(0.0) } else { mask.term.clone() };
         mask.term =
             choice.make(Op::Where, [choice.input(0)]).input(slot, kept).input(3 - slot, mask.scalar(fill)).into();
         Ok(mask)
@@ -68,25 +72,39 @@ impl<'g> Mask<'g> {
         Ok(self)
     }
 
-    fn after(earlier: Option<&Self>, near: Node<'g>, scores: Value<'g>, operand: Value, dtype: DType) -> Known<Self> {
-        let (applied_to, own) = (scores.shape()?, operand.shape()?);
+    /// `earlier` or an empty mask, with the shape that it has once `operand` is applied to `scores` too.
+    fn after(earlier: Option<Self>, near: Node<'g>, scores: Value<'g>, operand: Value, dtype: DType) -> Known<Self> {
         ensure(scores.dtype()? == dtype, "its mask has another type than its values")?;
-        // Along the keys a larger mask would not fit the values, so there it needs no proof.
-        let masked = broadcast(applied_to, own).filter(|masked| masked.len() == applied_to.len());
-        let all_but_keys = |shape: &[Dim]| shape.split_last().map(|(_, rest)| rest.to_vec());
-        ensure(masked.is_some_and(|masked| all_but_keys(&masked) == all_but_keys(applied_to)), ENLARGES)?;
-        let fits = |earlier: &Self| !earlier.is_final && all_but_keys(earlier.applied_to) == all_but_keys(applied_to);
-        ensure(earlier.is_none_or(fits), "its masks cannot be joined into one")?;
-        Ok(Self {
-            near,
-            term: Expr::Omitted,
-            dtype,
-            shape: broadcast(earlier.map_or(&[], |earlier| &earlier.shape), own).ok_or(Reason(ENLARGES))?,
-            applied_to,
-            extremes: earlier.map_or(Extremes::NONE, |earlier| earlier.extremes),
-            is_final: false,
-            is_shared: operand.use_count() > 1 || earlier.is_some_and(|earlier| earlier.is_shared),
-        })
+        let ([groups @ .., queries, _], own) = (scores.shape()?, operand.shape()?) else {
+            return Err(Reason::NO_MATCH);
+        };
+        let (term, shape, extremes) = (Expr::Omitted, Vec::new(), Extremes::NONE);
+        let mask = match earlier {
+            Some(earlier) => earlier.regrouped(groups)?,
+            None => Self { near, term, dtype, shape, groups, queries, extremes, is_final: false },
+        };
+        // Along the keys a larger mask would not fit the values, so there it needs no proof. Rows that are cut from
+        // a table may be too few for the queries, and then the original fails or is left with no tokens.
+        let fits = |rows: &Dim| {
+            rows.broadcast(mask.queries).as_ref() == Some(mask.queries) || (*rows != 0 && rows.is_at_most(mask.queries))
+        };
+        let keeps_groups = broadcast(groups, lead_of(own)).as_deref() == Some(groups);
+        ensure(keeps_groups && own.iter().nth_back(1).is_none_or(fits), ENLARGES)?;
+        Ok(Self { shape: broadcast(&mask.shape, own).ok_or(Reason(ENLARGES))?, ..mask })
+    }
+
+    /// Ready to be joined to a later mask, by which the heads may have been taken out of the batch.
+    fn regrouped(mut self, groups: &'g [Dim]) -> Known<Self> {
+        let apart = Reason("its masks cannot be joined into one");
+        ensure(!self.is_final, apart.0)?;
+        if self.groups != groups && self.shape.len() > 2 {
+            let ([_, heads], [folded]) = (groups, self.groups) else { return Err(apart) };
+            let heads = heads.fixed().filter(|_| self.shape[0] == *folded).ok_or(apart)?;
+            let wider = self.near.make(Op::Unsqueeze, [self.term]).axes([1]);
+            self.term = self.near.make(Op::Reshape, [wider]).input(1, Tensor::list(&[-1, heads, 0, 0])).into();
+            self.shape.splice(..1, groups.iter().cloned());
+        }
+        Ok(Self { groups, ..self })
     }
 
     fn scalar(&self, number: f64) -> Expr {
@@ -119,6 +137,7 @@ impl<'g> Mask<'g> {
     /// The operand for Attention. onnxruntime wants its last two axes in full, so `sizes` gives them, each as a
     /// dim and as a list of one entry. `has_heads` says whether a third axis from the end is the heads.
     pub fn operand(&self, is_guarded: bool, has_heads: bool, sizes: [(&Dim, Expr); 2]) -> Known<Expr> {
+        ensure(!self.shape.is_empty(), "its mask is one number")?;
         let mut term = self.with_masked_rows_kept(is_guarded);
         let [.., queries, keys] = padded::<4>(&self.shape)?;
         if self.shape.len() < 2 || [&queries, &keys] != [sizes[0].0, sizes[1].0] {
@@ -178,8 +197,8 @@ impl Extremes {
             crate::ir::matches(tensor.count() <= Self::MAX_ELEMENTS)?;
             Ok(tensor.floats()?.into_iter().map(Self::of_number).fold(Self::NONE, Self::and))
         };
-        if value.dtype()?.integer_range().is_some() {
-            return Ok(Self::NONE);
+        if let Some(range) = value.dtype()?.integer_range() {
+            return Ok(Self::of_number(range.max as f64));
         }
         if let Ok(tensor) = value.constant() {
             return of_tensor(tensor);
@@ -203,7 +222,8 @@ impl Extremes {
             | Op::Where => {}
             op => crate::ir::matches(matches!(op.class(), Class::Move | Class::View))?,
         }
-        sources.extend(node.inputs());
+        // Indices, sizes and conditions are not among its numbers.
+        sources.extend(node.inputs().filter(|input| node.op() == Op::Cast || input.dtype() == value.dtype()));
         Ok(Self::NONE)
     }
 }

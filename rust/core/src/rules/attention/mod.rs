@@ -6,6 +6,7 @@ mod heads;
 mod logits;
 mod mask;
 mod pairs;
+mod product;
 mod rotary;
 
 pub use block::product_after;
@@ -18,9 +19,9 @@ use crate::rewrite::{Expr, Rule};
 
 #[rustfmt::skip]
 pub(super) static RULES: &[Rule] = &[
-    Rule::new("rotary-embedding", Ops(&[Add, Concat, Flatten, Reshape]), rotary::rotary_embedding,
+    Rule::new("rotary-embedding", Ops(&[Add, Concat]), rotary::rotary_embedding,
         "Recognise RotaryEmbedding").rounds().writes(RotaryEmbedding, 23).patient(),
-    Rule::new("attention", Ops(&[MatMul]), block::attention,
+    Rule::new("attention", Ops(&[Einsum, MatMul]), block::attention,
         "Recognise Attention, with its cache and grouped heads").rounds().writes(Attention, 23).patient(),
 ];
 
@@ -51,6 +52,11 @@ fn views_of(value: Value<'_>) -> impl Iterator<Item = Value<'_>> {
     std::iter::successors(Some(value), move |it| viewed(it).map(|id| value.graph.value(id))).take(MAX_STEPS)
 }
 
+/// The earliest tensor that has the elements of `value` in the same order.
+fn unviewed(value: Value<'_>) -> Value<'_> {
+    views_of(value).last().unwrap_or(value)
+}
+
 /// The size of one axis of `value`, as a list of one entry.
 fn size_of(near: Node, value: Value, axis: usize) -> Known<Expr> {
     Ok(match value.shape()?[axis].fixed() {
@@ -66,6 +72,11 @@ fn list_of(near: Node, sizes: Vec<Expr>) -> Expr {
         Some(lists) => crate::ir::Tensor::list(&lists.concat()).into(),
         None => near.make(Op::Concat, sizes).attribute("axis", 0).into(),
     }
+}
+
+/// The axes before the last two, which count matrices.
+fn lead_of(shape: &[Dim]) -> &[Dim] {
+    &shape[..shape.len().saturating_sub(2)]
 }
 
 /// `shape` with leading axes of size 1, as broadcasting sees it.

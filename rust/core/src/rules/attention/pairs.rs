@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::{MAX_STEPS, scaled, views_of};
+use super::{MAX_STEPS, scaled, unviewed};
 use crate::dim::Dim;
 use crate::ir::{Class, Known, Node, Op, Reason, Tensor, Value, matches};
 
@@ -38,10 +38,9 @@ pub fn cut_from(value: Value<'_>) -> Known<(Value<'_>, Range<i64>, i64)> {
 }
 
 impl Pairing {
-    /// The tensor of shape `whole` in which `part` is member `which` of every pair.
-    pub fn source<'g>(self, part: Value<'g>, which: i64, whole: &[Dim]) -> Known<Value<'g>> {
-        let size = whole.last().and_then(Dim::fixed).ok_or(Reason::NO_MATCH)?;
-        let (source, range, step) = cut_from(views_of(part).last().unwrap_or(part))?;
+    /// The tensor in which `part` is member `which` of every pair, if each head has `size` features.
+    pub fn source(self, part: Value<'_>, which: i64, size: i64) -> Known<Value<'_>> {
+        let (source, range, step) = cut_from(unviewed(part))?;
         let own = last_size(source)?;
         matches(match (self, step) {
             (Self::Halves, 1) => own == size && range == (which * size / 2..(which + 1) * size / 2),
@@ -49,18 +48,18 @@ impl Pairing {
             (Self::Interleaved, 2) => own == size && range.start == which && range.end >= size - 1 + which,
             _ => false,
         })?;
-        views_of(source).find(|view| view.shape() == Ok(whole)).ok_or(Reason::NO_MATCH)
+        Ok(source)
     }
 
     /// The first and the second members of the pairs that `value` is put together from.
-    pub fn joined_at(value: Value<'_>) -> Known<(Self, [Value<'_>; 2])> {
-        let joined = views_of(value).last().unwrap_or(value);
+    pub fn joined_at(value: Value<'_>, size: i64) -> Known<(Self, [Value<'_>; 2])> {
+        let joined = unviewed(value);
         let concat = joined.produced_by(Op::Concat)?;
         matches(concat.input_slots().len() == 2 && concat.axis_or(0)? + 1 == joined.rank()?)?;
         let members = [concat.input(0), concat.input(1)];
         let sizes = [last_size(members[0])?, last_size(members[1])?];
-        matches(sizes[0] == sizes[1] && last_size(value)? % 2 == 0)?;
-        if 2 * sizes[0] == last_size(value)? {
+        matches(sizes[0] == sizes[1] && size % 2 == 0)?;
+        if 2 * sizes[0] == size {
             return Ok((Self::Halves, members));
         }
         matches(sizes[0] == 1).map(|()| (Self::Interleaved, members))
@@ -74,7 +73,7 @@ impl Pairing {
             if let Ok(tensor) = table.constant() {
                 return Ok(Some(tensor.clone()));
             }
-            let is_joined = Self::joined_at(table).is_ok_and(|(pairing, [a, b])| pairing == self && a == b);
+            let is_joined = Self::joined_at(table, size).is_ok_and(|(pairing, [a, b])| pairing == self && a == b);
             if is_joined || self.repeats_at(table, size) == Ok(true) {
                 return Ok(None);
             }
@@ -86,7 +85,7 @@ impl Pairing {
 
     /// Whether `table` is a view of an Expand or a Tile that makes each pair of one number.
     fn repeats_at(self, table: Value, size: i64) -> Known<bool> {
-        let copies = views_of(table).last().unwrap_or(table);
+        let copies = unviewed(table);
         let node = copies.producer().ok().filter(|node| matches!(node.op(), Op::Expand | Op::Tile));
         let sizes = (last_size(node.ok_or(Reason::NO_MATCH)?.input(0))?, last_size(copies)?);
         Ok(sizes == if self == Self::Halves { (size / 2, size) } else { (1, 2) })

@@ -1,16 +1,18 @@
 //! Pairs of features, each turned by an angle that depends on its token, as one RotaryEmbedding.
 
-use super::heads::{BY_HEAD, BY_TOKEN, FEATURES, HEADS, Heads, Order, Passing, transposed, unmerged};
+use super::heads::{BATCH, BY_HEAD, BY_TOKEN, FEATURES, HEADS, Heads, Order, Passing, TOKENS, transposed, unmerged};
 use super::pairs::{Pairing, UNEQUAL, cut_from};
-use super::{ensure_usual_type, list_of, padded, size_of, views_of};
+use super::{ensure_usual_type, list_of, padded, unviewed, views_of};
 use crate::dim::Dim;
-use crate::ir::{Known, Node, Op, Param, Reason, Tensor, User, Value, ensure, matches};
+use crate::ir::{Class, Known, Node, Op, Param, Reason, Tensor, Value, ensure, matches};
 use crate::rewrite::{Expr, Patch, Rewrite};
 use crate::rules::in_either_order;
 
 /// A cosine and a sine for each pair of `x`.
 struct Rotation<'g> {
     x: Value<'g>,
+    /// How the tables see `x`, which may be any view of that.
+    shape: [Dim; 4],
     pairing: Pairing,
     tables: [Value<'g>; 2],
     /// Whether the tables have an entry for each feature, and so each twice.
@@ -18,15 +20,15 @@ struct Rotation<'g> {
 }
 
 pub fn rotary_embedding(anchor: Node) -> Rewrite {
-    matches(anchor.output().rank()? == 4)?;
     if let Ok((rotation, whole)) = Rotation::of_a_part(anchor) {
-        return rotation.patch(anchor, whole);
+        return rotation.patch(anchor, whole, padded(whole.shape()?)?);
     }
-    let rotation = Rotation::at(anchor.output())?;
-    let will_be_joined =
-        |(user, _)| matches!(user, User::Node(user) if Rotation::of_a_part(anchor.graph.node(user)).is_ok());
-    matches(!anchor.output().uses().all(will_be_joined))?;
-    rotation.patch(anchor, rotation.x)
+    let result = anchor.output();
+    let rotation = Rotation::at(result)?;
+    let views = result.readers().filter(|reader| reader.op().class() == Class::View).map(Node::output);
+    let will_be_joined = views.chain([result]).flat_map(Value::readers).any(|next| Rotation::of_a_part(next).is_ok());
+    matches(!will_be_joined)?;
+    rotation.patch(anchor, rotation.x, rotation.shape.clone())
 }
 
 /// The other factor of a product in which `known` accepts one, and what it made of that.
@@ -34,49 +36,54 @@ fn factor_beside<'g, T>(product: Value<'g>, known: impl Fn(Value<'g>) -> Known<T
     in_either_order(product.only_from(Op::Mul)?, |one, other| Ok((known(one)?, other)))
 }
 
-fn unviewed(value: Value<'_>) -> Value<'_> {
-    views_of(value).last().unwrap_or(value)
-}
-
 impl<'g> Rotation<'g> {
+    /// `value` may have its pairs on a fifth axis.
     fn at(value: Value<'g>) -> Known<Self> {
+        let shape = match value.shape()? {
+            [a, b, c, features] => [a.clone(), b.clone(), c.clone(), features.clone()],
+            [a, b, c, pairs, two] if *two == 2 => [a.clone(), b.clone(), c.clone(), pairs * 2],
+            _ => return Err(Reason::NO_MATCH),
+        };
+        let size = shape[FEATURES].fixed().ok_or(Reason::NO_MATCH)?;
         match value.produced_by(Op::Add) {
-            Ok(sum) => Self::of_whole(sum),
-            Err(_) => Pairing::joined_at(value)
-                .and_then(|(pairing, members)| Self::of_members(pairing, members, value.shape()?)),
+            Ok(sum) => Self::of_whole(sum, shape, size),
+            Err(_) => Self::of_members(Pairing::joined_at(value, size)?, shape, size),
         }
     }
 
     /// `x * cos + join(-second, first) * sin`.
-    fn of_whole(sum: Node<'g>) -> Known<Self> {
-        let shape = sum.output().shape()?;
+    fn of_whole(sum: Node<'g>, shape: [Dim; 4], size: i64) -> Known<Self> {
         in_either_order(sum, |straight, crossed| {
-            let ((pairing, x), sin) = factor_beside(crossed, |turned| {
-                let (pairing, [negated, first]) = Pairing::joined_at(turned)?;
-                let x = pairing.source(first, 0, shape)?;
+            let ((pairing, source), sin) = factor_beside(crossed, |turned| {
+                let (pairing, [negated, first]) = Pairing::joined_at(turned, size)?;
                 let second = unviewed(negated).produced_by(Op::Neg)?.input(0);
-                matches(pairing.source(second, 1, shape)? == x && turned.shape()? == shape).map(|()| (pairing, x))
+                let source = unviewed(pairing.source(first, 0, size)?);
+                matches(unviewed(pairing.source(second, 1, size)?) == source && turned.shape()? == shape)?;
+                Ok((pairing, source))
             })?;
-            let ((), cos) = factor_beside(straight, |operand| matches(operand == x))?;
-            Ok(Self { x, pairing, tables: [cos, sin], is_doubled: true })
+            let (x, cos) =
+                factor_beside(straight, |x| matches(unviewed(x) == source && x.shape()? == shape).map(|()| x))?;
+            Ok(Self { x, shape: shape.clone(), pairing, tables: [cos, sin], is_doubled: true })
         })
     }
 
     /// `join(first * cos - second * sin, second * cos + first * sin)`.
-    fn of_members(pairing: Pairing, members: [Value<'g>; 2], shape: &[Dim]) -> Known<Self> {
+    fn of_members((pairing, members): (Pairing, [Value<'g>; 2]), shape: [Dim; 4], size: i64) -> Known<Self> {
         let [difference, sum] = members.map(unviewed);
-        let half = [&shape[..FEATURES], &[shape[FEATURES].floor_div(&2.into())]].concat();
+        let half = [&shape[..FEATURES], &[(size / 2).into()]].concat();
         let term = |product: Value<'g>, which| {
             let member =
-                |part: Value<'g>| matches(part.shape()? == half).and_then(|()| pairing.source(part, which, shape));
+                |part: Value<'g>| matches(part.shape()? == half).and_then(|()| pairing.source(part, which, size));
             matches(product.shape()? == half).and_then(|()| factor_beside(product, member))
         };
         let difference = difference.only_from(Op::Sub)?;
         let ((x, cos), (also_x, sin)) = (term(difference.input(0), 0)?, term(difference.input(1), 1)?);
         in_either_order(sum.only_from(Op::Add)?, |straight, crossed| {
-            matches(also_x == x && term(straight, 1)? == (x, cos) && term(crossed, 0)? == (x, sin))
+            matches(
+                unviewed(also_x) == unviewed(x) && term(straight, 1)? == (also_x, cos) && term(crossed, 0)? == (x, sin),
+            )
         })?;
-        Ok(Self { x, pairing, tables: [cos, sin], is_doubled: false })
+        Ok(Self { x, shape, pairing, tables: [cos, sin], is_doubled: false })
     }
 
     /// The rotation of the first features of a tensor that `concat` joins to the rest of them, and that tensor.
@@ -88,19 +95,21 @@ impl<'g> Rotation<'g> {
         let rotation = match operands[..] {
             [turned, _] => Self::at(turned)?,
             [first, second, _] => {
-                let shape = [&concat.output().shape()?[..FEATURES], &[rest.start.into()]].concat();
-                Self::of_members(Pairing::Halves, [first, second], &shape)?
+                let mut shape = padded(concat.output().shape()?)?;
+                shape[FEATURES] = rest.start.into();
+                Self::of_members((Pairing::Halves, [first, second]), shape, rest.start)?
             }
             _ => return Err(Reason::NO_MATCH),
         };
         concat.input(0).ensure_private()?;
         matches(whole.rank()? == 4 && step == 1 && whole.shape()?[FEATURES] == rest.end)?;
-        matches(cut_from(rotation.x)? == (whole, 0..rest.start, 1)).map(|()| (rotation, whole))
+        matches(rotation.shape[..FEATURES] == whole.shape()?[..FEATURES])?;
+        matches(cut_from(unviewed(rotation.x))? == (whole, 0..rest.start, 1)).map(|()| (rotation, whole))
     }
 
     /// The arrangement of `x` in which the tables are the same for all heads.
     fn order(&self) -> Known<Order> {
-        let (shape, tables) = (self.x.shape()?, [self.tables[0].shape()?, self.tables[1].shape()?]);
+        let (shape, tables) = (&self.shape, [self.tables[0].shape()?, self.tables[1].shape()?]);
         let is_heads = |axis: usize| {
             shape[axis].fixed() > Some(0) && tables.iter().all(|table| padded::<4>(table).is_ok_and(|it| it[axis] == 1))
         };
@@ -108,31 +117,23 @@ impl<'g> Rotation<'g> {
         order.ok_or(Reason("its angles differ from head to head"))
     }
 
-    /// `whole` is `x`, or has it as its first features.
-    fn patch(&self, anchor: Node, whole: Value<'g>) -> Rewrite {
+    /// `whole` is `x`, or has it as its first features. It is seen in `shape`.
+    fn patch(&self, anchor: Node, whole: Value<'g>, shape: [Dim; 4]) -> Rewrite {
         ensure_usual_type(whole)?;
-        let (order, shape) = (self.order()?, padded::<4>(whole.shape()?)?);
+        let order = self.order()?;
         let sizes = order.map(|axis| shape[axis].clone());
         let fixed = |dim: &Dim| dim.fixed().filter(|&size| size > 0).ok_or(Reason::NO_MATCH);
         let (heads, features, turned) =
-            (fixed(&sizes[HEADS])?, fixed(&sizes[FEATURES])?, fixed(&self.x.shape()?[FEATURES])?);
+            (fixed(&sizes[HEADS])?, fixed(&sizes[FEATURES])?, fixed(&self.shape[FEATURES])?);
         ensure(features % 2 == 0, "its heads have an odd size")?;
-        let merged = Heads::new(whole, sizes, order).trail(Passing::default()).merged(anchor);
+        let trail = Heads::new(whole, sizes, order).trail(Passing::default());
+        let merged = trail.merged(anchor);
+        let is_merged = merged.is_some();
+        let (input, source) = merged.or_else(|| trail.split(anchor)).ok_or(Reason::NO_MATCH)?;
         // The batch and the tokens are read from the earliest tensor, so that the later ones can go.
-        let sized = match &merged {
-            Some((_, source)) => [(source.value, 0), (source.value, 1)],
-            None => [(whole, 0), (whole, order[2])],
-        };
-        let target = list_of(
-            anchor,
-            vec![
-                size_of(anchor, sized[0].0, sized[0].1)?,
-                size_of(anchor, sized[1].0, sized[1].1)?,
-                Tensor::list(&[1]).into(),
-            ],
-        );
+        let target = vec![source.size(anchor, BATCH)?, source.size(anchor, TOKENS)?, Tensor::list(&[1]).into()];
+        let target = list_of(anchor, target);
         let table = |table| self.table(anchor, table, order, turned, &target);
-        let input = merged.as_ref().map_or(whole.into(), |(input, _)| input.clone());
         let mut node = anchor.make(Op::RotaryEmbedding, [input, table(self.tables[0])?, table(self.tables[1])?]);
         if self.pairing == Pairing::Interleaved {
             node = node.attribute("interleaved", 1);
@@ -141,12 +142,17 @@ impl<'g> Rotation<'g> {
             node = node.attribute("rotary_embedding_dim", turned);
         }
         // onnxruntime wants the heads stated for a partial rotation, too.
-        if merged.is_some() || turned < features {
+        if is_merged || turned < features {
             node = node.attribute("num_heads", heads);
         }
-        if merged.is_some() {
+        if is_merged {
             node = unmerged(anchor, node, heads, features);
-            node = if order == BY_HEAD { transposed(anchor, node, BY_TOKEN) } else { node };
+        }
+        if is_merged == (order == BY_HEAD) {
+            node = transposed(anchor, node, BY_TOKEN);
+        }
+        if anchor.output().rank()? == 5 {
+            node = anchor.make(Op::Reshape, [node]).input(1, Tensor::list(&[0, 0, 0, features / 2, 2]));
         }
         let mut patch = Patch::from(node);
         for table in self.tables.into_iter().filter(|_| self.is_doubled) {
@@ -155,12 +161,12 @@ impl<'g> Rotation<'g> {
                 patch = patch.provided(move || pairing.ensure_doubled(&constant));
             }
         }
-        Ok(if self.tables[0].use_count() > 1 { patch.sharing_work() } else { patch })
+        Ok(patch.sharing_work())
     }
 
     /// A table as `[batch, tokens, pairs]`. Runtimes do not broadcast it, so it is expanded to `target` if need be.
     fn table(&self, near: Node, table: Value, order: Order, turned: i64, target: &Expr) -> Known<Expr> {
-        let (own, shape) = (padded::<4>(table.shape()?)?, self.x.shape()?);
+        let (own, shape) = (padded::<4>(table.shape()?)?, &self.shape);
         ensure(
             own[FEATURES] == if self.is_doubled { turned } else { turned / 2 },
             "its angles are broadcast over the features",
