@@ -24,6 +24,7 @@ STYLES = {
     "two terms": """late = Where(causal, zero, lowest) kept = CastLike(padding, zero) hidden = Sub(one, kept)
         padded = Mul(hidden, lowest) bias = Add(late, padded) masked = Add(scores, bias)""",
     "filled with lowest": "masked = Where(allowed, scores, lowest)",
+    "scaled afterwards": "bias = Where(allowed, zero, lowest) low = Add(scores, bias) masked = Div(low, root)",
     "clamped": "bias = Where(allowed, zero, infinite) low = Add(scores, bias) masked = Max(low, lowest)",
 }
 # In float16 the lowest number does not swallow a score, so no added mask can stand for these.

@@ -152,6 +152,15 @@ declines(
     f"{SCORES} w = Softmax(s) p = Unsqueeze(w, [2]) y = MatMul(p, v)",
     because="queries may be broadcast",
 )
+BIASED = f"{SCORES} a = Add(s, x)"
+declines("attention", "a mask scaled up", f"{QKV}, float[T] x", f"{BIASED} m = Mul(a, 2.0) {REST}", because="after its")
+declines(
+    "attention",
+    "a cap after the mask",
+    f"{QKV}, float[T] x",
+    f"{BIASED} b = Tanh(a) m = Mul(b, 0.5) {REST}",
+    because="capped after",
+)
 declines("attention", "a scalar mask", f"{QKV}, float x", f"{SCORES} m = Add(s, x) {REST}", because="one number")
 declines(
     "attention",

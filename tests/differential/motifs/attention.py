@@ -106,6 +106,7 @@ def _weights(b, scores):
         scores = apply(b, "Mul", b.op("Tanh", [apply(b, "Div", scores, 2)]), 3)
     for _ in range(b.choice([0, 1, 1, 1, 1, 2] if scores.dtype == F32 else [0, 1, 1])):
         scores = _masked(b, scores)
+    scores = apply(b, "Div", scores, 2) if b.chance(0.1) else scores
     axis = scores.rank - (2 if _amiss(b) else 1)
     weights = b.op("Softmax", [scores], axis=ops.spelled(b, axis, scores.rank))
     if b.chance(0.5):

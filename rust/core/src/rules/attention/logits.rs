@@ -105,7 +105,7 @@ impl<'g> Logits<'g> {
             _ => {
                 let (scores, factor) = scaled(node).map_err(|_| NO_PRODUCT)?;
                 match scores.only_from(Op::Tanh) {
-                    Ok(tanh) => before(tanh.input(0))?.times(factor)?.capped(factor),
+                    Ok(tanh) => before(tanh.input(0))?.capped(factor)?,
                     Err(_) => before(scores)?.times(factor)?,
                 }
             }
@@ -119,11 +119,14 @@ impl<'g> Logits<'g> {
     }
 
     fn times(self, factor: f64) -> Known<Self> {
-        ensure(self.mask.is_none() && self.softcap.is_none(), "its scores are scaled or capped after a mask or a cap")?;
-        Ok(Self { scale: self.scale * factor, ..self })
+        ensure(self.softcap.is_none(), "its scores are scaled after a cap")?;
+        let mask = self.mask.map(|mask| mask.times(factor)).transpose()?;
+        Ok(Self { scale: self.scale * factor, mask, ..self })
     }
 
-    fn capped(self, cap: f64) -> Self {
-        Self { softcap: Some(cap), ..self }
+    /// `cap * tanh(self)`.
+    fn capped(self, cap: f64) -> Known<Self> {
+        ensure(self.mask.is_none(), "its scores are capped after a mask")?;
+        Ok(Self { softcap: Some(cap), ..self.times(cap)? })
     }
 }

@@ -64,6 +64,13 @@ impl<'g> Mask<'g> {
         Ok(mask)
     }
 
+    /// With the masked scores scaled, by a factor that neither overflows a masked score nor brings it back.
+    pub fn times(mut self, factor: f64) -> Known<Self> {
+        ensure((1.0 / 64.0..=1.0).contains(&factor) && !self.is_final, "its scores are scaled after its mask")?;
+        self.term = self.near.make(Op::Mul, [self.term.clone(), self.scalar(factor)]).into();
+        Ok(self)
+    }
+
     /// With the masked scores raised to at least `floor`.
     pub fn floored(mut self, floor: f64) -> Known<Self> {
         ensure(floor <= SWALLOWS_SCORES && !self.is_final, "its scores are clamped")?;
