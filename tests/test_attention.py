@@ -136,7 +136,7 @@ def test_onnxruntime_gets_the_opset_that_it_gains_by():
     assert any('target="onnxruntime"' in note for note in fastsim.simplify(model).report.notes)
     result = fastsim.simplify(model, target="onnxruntime")
     assert (opset_of(result), result.report.after.operators["Attention"]) == (23, 1)
-    assert result.report.notes == ("The result needs onnxruntime 1.23 or later.",)
+    assert result.report.notes == ("The result needs onnxruntime 1.28 or later.",)
     assert fastsim.simplify(result.to_proto(), target="onnxruntime").to_proto() == result.to_proto()
     assert opset_of(fastsim.simplify(model, target="onnxruntime", opset=21)) == 21
     assert opset_of(fastsim.simplify(build("float[N] x", "y = Relu(x)", 13), target="onnxruntime")) == 13
