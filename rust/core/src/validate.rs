@@ -8,8 +8,8 @@ use crate::{Error, Host, Options, Result, rules};
 
 pub fn rule_set(own_rules: Vec<Rule>, options: &Options, host: &dyn Host) -> Result<RuleSet> {
     // The user's rule wins a name, so that no file of rules breaks when a release adds a rule.
-let built_in = rules::all().filter(|rule| own_rules.iter().all(|own| own.name != rule.name));
-let all: Vec<Rule> = own_rules.iter().chain(built_in).cloned().collect();
+    let built_in = rules::all().filter(|rule| own_rules.iter().all(|own| own.name != rule.name));
+    let all: Vec<Rule> = own_rules.iter().cloned().chain(built_in.cloned()).collect();
     if let Some(name) = options.skip.iter().find(|&name| all.iter().all(|rule| rule.name != *name)) {
         let remedy = host.phrase("{list_rules} shows them all");
         return Err(Error::Option(format!("there is no rule {name:?} to skip; {remedy}")));
