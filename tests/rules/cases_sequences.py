@@ -79,6 +79,14 @@ fires(
     "Concat Softmax Slice Slice",
 )
 fires("sequence-to-split", "dynamic lengths", TWO, UNEVEN, "Concat Softmax Shape Shape Concat Split")
+fires(
+    "sequence-to-split",
+    "one element is two outputs",
+    TWO,
+    f"""{CUT} l = Concat<axis=0>(n, k) s = SplitToSequence(m, l)
+        y = SequenceAt(s, 1) y2 = SequenceAt(s, -1) y3 = SequenceAt(s, 0)""",
+    "Concat Softmax Shape Shape Concat Split Identity",
+)
 LONG = f"s = SplitToSequence(x, [{','.join(['1'] * 300)}])"
 fires(
     "sequence-to-split",

@@ -16,7 +16,7 @@ impl Value<'_> {
 }
 
 impl Graph {
-    /// Makes every user of `old` read `new`, which must be defined ahead of it.
+    /// Makes every user of `old` read `new`, which must be defined ahead of them.
     pub fn replace_value(&mut self, old: ValueId, new: ValueId) {
         self.record_replacement(old, new);
         let as_output = if self.value(old).is_output() { self.output_for(old, new) } else { new };
@@ -38,8 +38,12 @@ impl Graph {
         {
             return self.add_constant(scope, name, small.clone());
         }
-        let (place, fact) =
-            (output.any_producer().map_or(Place::End(scope), |node| Place::Before(node.id)), source.fact().clone());
+        let place = match (output.any_producer(), source.any_producer()) {
+            // A patch may compute an absorbed output later than it was.
+            (Some(old), Some(new)) if new.scope().id == scope && old.precedes(new) => Place::After(new.id),
+            (old, _) => old.map_or(Place::End(scope), |node| Place::Before(node.id)),
+        };
+        let fact = source.fact().clone();
         let copy = self.add_simple_node(place, Op::Identity.into(), &[Some(new)], name);
         self.set_fact(copy, fact);
         copy
