@@ -289,3 +289,15 @@ declines(
 )
 STEPS = " ".join(f"a{i + 1} = Mul(a{i}, 1.0e-8)" for i in range(6))
 fires("fuse-mul", "ordinary factors add up", ROWS, f"a0 = Gemm(x, float[4,512]) {STEPS} y = Neg(a6)", "Gemm Mul Neg")
+
+# Offsets that are there for their rounding, or have to cancel exactly.
+ROUNDED = "a = Mul(x, 3.0) b = Add(a, 12582912.0) c = Sub(b, 12582912.0)"
+declines("fuse-mul", "offsets that round", ROWS, f"{ROUNDED} y = Mul(c, 0.3)", because="so large")
+declines("fuse-batch-norm", "offsets that round", ROWS, f"{ROUNDED} y = {norm('c')}", because="so large")
+declines(
+    "fuse-mul",
+    "a mask from bytes",
+    "bool[N,4] x",
+    "k = Where(x, 255.0, 0.0) a = Div(k, 255.0) b = Sub(1.0, a) y = Mul(b, -1.0e30)",
+    because="so large",
+)

@@ -2,7 +2,7 @@
 
 use super::channels::PerChannel;
 use super::scaling::ensure_factors_fit;
-use super::vectors::{Room, ensure_offsets_merge};
+use super::vectors::{Room, ensure_offsets_are_fine, ensure_offsets_merge};
 use crate::ir::{Known, Node, Op, Value, ensure, matches};
 use crate::rewrite::Draft;
 
@@ -105,7 +105,12 @@ impl<'g> Arithmetic<'g> {
     /// This Add or Sub followed by `change`, for a source that has been scaled already.
     pub fn followed_by(self, change: &Affine, room: &mut Room) -> Known<Draft> {
         let sign = if (self.node.op(), self.slot) == (Op::Sub, 1) { -1.0 } else { 1.0 };
-        let offset = change.of_offset(self.numbers()?.map(|own| own * sign), self.constant())?;
+        let own = self.numbers()?.map(|own| own * sign);
+        let offset = change.of_offset(own.clone(), self.constant())?;
+        // Nor may a factor make it large: the 0 in a mask `(1 - x / 255) * -1e30` would be left to rounding.
+        if change.scale.is_some() {
+            ensure_offsets_are_fine(&own, &offset, self.constant().constant()?.dtype())?;
+        }
         self.with(&offset.map(|offset| offset * sign), room)
     }
 

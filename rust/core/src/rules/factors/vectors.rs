@@ -36,15 +36,20 @@ fn own_count(value: Value) -> Option<u64> {
     value.constant().ok().filter(|_| value.use_count() == 1).map(Tensor::count)
 }
 
-/// Two offsets in a row may be there for their rounding: `x + 2^23 - 2^23` is whole, and `x - 1 + 1e-9` is not 0.
-pub fn ensure_offsets_merge(first: &PerChannel, second: &PerChannel, dtype: DType) -> Known<()> {
+/// A large offset may be there for its rounding: `x + 2^23 - 2^23` is whole.
+pub fn ensure_offsets_are_fine(first: &PerChannel, second: &PerChannel, dtype: DType) -> Known<()> {
     let coarse = match dtype {
         DType::F16 => 2f64.powi(10),
         DType::F32 => 2f64.powi(22),
         _ => 2f64.powi(51),
     };
     let is_fine = first.values().iter().chain(second.values()).all(|offset| offset.abs() < coarse);
-    ensure(is_fine, "an offset is so large that it rounds its operand")?;
+    ensure(is_fine, "an offset is so large that it rounds its operand")
+}
+
+/// The second of two offsets may be there for where the first cancels: `x - 1 + 1e-9` is not 0.
+pub fn ensure_offsets_merge(first: &PerChannel, second: &PerChannel, dtype: DType) -> Known<()> {
+    ensure_offsets_are_fine(first, second, dtype)?;
     let exact = first.zip(second, |first, second| first + second)?;
     let errors = exact.values().iter().map(|&sum| (sum - rounded(sum, dtype)).abs());
     let sizes = second.values().iter().cycle().map(|offset| offset.abs());
