@@ -40,6 +40,30 @@ fires(
     "Shape Mul Expand",
 )
 declines("arithmetic-on-fills", "a row", X, f"{filled(2)} y = Mul(f, float[4])", "Shape ConstantOfShape Mul")
+declines(
+    "arithmetic-on-fills",
+    "a slope",
+    f"{X}, float[1,1] z",
+    f"{filled(-2)} y = PRelu(f, z)",
+    "Shape ConstantOfShape PRelu",
+)
+declines(
+    "function-of-fill",
+    "a bound",
+    "float[N] x, float z",
+    f"{filled(2)} y = Clip(z, f)",
+    "Shape ConstantOfShape Clip",
+    runs_if=lambda N: N == 1,
+)
+for op in ("Div", "Mod"):
+    declines(
+        "arithmetic-on-fills",
+        f"{op} by integer zeros",
+        f"{X}, int64 z",
+        f"{filled(0, 'int64')} y = {op}(z, f)",
+        because="divisor of 0",
+        runs_if=lambda N: N == 0,
+    )
 
 IMAGE = "float[1,2,H,W] x"
 

@@ -2,7 +2,7 @@
 
 use crate::infer::broadcast;
 use crate::ir::{DType, Known, Node, Op, Reason, Tensor, Value, ensure, matches};
-use crate::rewrite::{Expr, Patch, Rewrite};
+use crate::rewrite::{Expr, Patch, Rewrite, traps_at_load};
 
 /// Keeps a Sum of thousands of operands linear.
 const MAX_OPERANDS: usize = 8;
@@ -45,8 +45,10 @@ pub fn fill_last(node: Node) -> Rewrite {
     let mut large = node.input_slots().enumerate().filter(|(_, input)| input.is_some_and(|input| !input.is_single()));
     let (Some((slot, Some(filled))), None) = (large.next(), large.next()) else { return Err(Reason::NO_MATCH) };
     let shape = stated_shape(filled)?;
-    matches(node.op() != Op::CastLike && (node.op() != Op::PRelu || slot == 0))?;
+    // These take their shape from the first operand alone, and a slope must not have more axes than that.
+    matches(!matches!(node.op(), Op::CastLike | Op::PRelu) && (node.op() != Op::Clip || slot == 0))?;
     let scalar = element(node, slot)?;
+    ensure(!traps_at_load(filled, &scalar), "it would leave a constant divisor of 0")?;
     filled.ensure_private()?;
     let dtype = node.output().dtype()?;
     ensure(dtype.as_float().is_some() || dtype.integer_range().is_some(), "runtimes lack an Expand for its type")?;
