@@ -2,16 +2,17 @@
 
 from pathlib import Path
 
-import fastsim
+from fastsim import _core
 
 PATH = Path(__file__).parent.parent / "docs" / "rules.md"
 INTRODUCTION = """\
 # Rules
 
-<!-- Generated from rust/core/src/rules/table.rs by `make docs`. -->
+<!-- Generated from the tables in rust/core/src/rules by `make docs`. -->
 
 `--skip RULE...` turns rules off by name, and `--list-rules` prints this table. A rule that *rounds* gives the same
-result in real arithmetic only; `--exact` turns all of those off. All rules also apply inside If, Loop and Scan.
+result in real arithmetic only; `--exact` turns all of those off. A *lossy* rule runs only for
+[narrower weights](narrowing.md). All rules also apply inside If, Loop and Scan.
 
 With `--exact`, unoptimised onnxruntime on the CPU agrees bit for bit, apart from four habits of its own:
 
@@ -27,11 +28,11 @@ With `--exact`, unoptimised onnxruntime on the CPU agrees bit for bit, apart fro
 
 
 def page():
-    def row(rule):
-        description = rule.description.replace("*", "\\*")
-        return f"| `{rule.name}` | {'rounds' if rule.rounds else 'exact'} | {description} |\n"
+    def row(name, description, accuracy):
+        escaped = description.replace("*", "\\*")
+        return f"| `{name}` | {accuracy} | {escaped} |\n"
 
-    return INTRODUCTION + "".join(map(row, fastsim.rules()))
+    return INTRODUCTION + "".join(row(*rule) for rule in _core.rules())
 
 
 if __name__ == "__main__":

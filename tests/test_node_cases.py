@@ -163,7 +163,7 @@ def judge_folding(case):
     if model.graph.input or not all(output.type.HasField("tensor_type") for output in model.graph.output):
         return "an input or an output is a sequence or an optional"
     hide_outputs(model)
-    graph, verdict = fastsim.simplify(model, max_growth="1GB").to_proto().graph, FOLDED
+    graph, verdict = fastsim.simplify(model, max_growth="1GB", fold_quantize=True).to_proto().graph, FOLDED
     constants = {tensor.name: tensor for tensor in graph.initializer}
     for index, (name, (dtype, expected)) in enumerate(zip(hidden_outputs(graph), expectations(case), strict=True)):
         try:
@@ -174,7 +174,9 @@ def judge_folding(case):
             verdict = DEPARTS
     if set(hidden_outputs(graph)) <= set(constants):
         return verdict
-    report = fastsim.simplify(model, max_growth="1GB", explain={node.op_type for node in graph.node} - {"Sink"}).report
+    report = fastsim.simplify(
+        model, max_growth="1GB", fold_quantize=True, explain={node.op_type for node in graph.node} - {"Sink"}
+    ).report
     reasons = [group.reason for groups in report.explanations.values() for group in groups]
     excuse = next((excuse for words, excuse in EXCUSES.items() if words in " ".join(reasons)), None)
     assert excuse, f"it is not folded: {reasons}"

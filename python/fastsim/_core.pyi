@@ -55,4 +55,5 @@ def data_locations(source: int | bytes) -> list[bytes]: ...
 def rename(old: str, new: str) -> None:
     """As `os.replace`, but on Windows it also replaces a file that is open."""
 
-def rules() -> list[tuple[str, str, bool]]: ...
+def rules() -> list[tuple[str, str, str]]:
+    """Each rule's name and description, and "exact", "rounds" or "lossy"."""

@@ -48,9 +48,9 @@ class Rule(NamedTuple):
     name: str
     description: str
     rounds: bool
-    """Whether its result is equal in real arithmetic only. `exact` turns such rules off."""
+    """Whether it can change a result: by rounding, or as a lossy rule does. `exact` rules both out."""
 
 
 def rules() -> list[Rule]:
     """Every rule that `skip` can name."""
-    return [Rule(*rule) for rule in _core.rules()]
+    return [Rule(name, description, accuracy != "exact") for name, description, accuracy in _core.rules()]

@@ -67,6 +67,6 @@ def _blame(job: Job, reference: Reference, steps: int) -> str:
         return "No rule causes it" + (": converting the opset does." if job.request.opset else ".")
     rule, subject = trace[-1]
     blame = f"The rule {rule} causes it, at {subject}: {spell('skip', [rule])} avoids it."
-    if any(name == rule and rounds for name, _, rounds in _core.rules()):
+    if any(name == rule and accuracy == "rounds" for name, _, accuracy in _core.rules()):
         blame += f" That rule rounds, and some models magnify the last bits; {spell('exact')} turns off all such rules."
     return blame

@@ -7,7 +7,7 @@ import gc
 import os
 from collections.abc import Sequence
 
-from fastsim.api import rules
+from fastsim import _core
 from fastsim.cli import arguments, terminal
 from fastsim.dispatch import carry_out
 from fastsim.errors import CheckError, FastsimError, OptionError, RejectedError, SaveError, printable
@@ -60,10 +60,9 @@ def _parse(argv: Sequence[str] | None) -> tuple[argparse.Namespace, Request]:
 
 
 def _list_rules() -> int:
-    width = max(len(rule.name) for rule in rules())
-    terminal.show(
-        (f"{rule.name:{width}}  {'rounds' if rule.rounds else 'exact ':6}  {rule.description}", "") for rule in rules()
-    )
+    rules = _core.rules()
+    width = max(len(name) for name, _, _ in rules)
+    terminal.show((f"{name:{width}}  {accuracy:6}  {description}", "") for name, description, accuracy in rules)
     return DONE
 
 

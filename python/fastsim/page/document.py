@@ -190,15 +190,11 @@ def _rewrites(report: Report, examples: list[Step]) -> Iterator[Content]:
         "Each rule that fired, with its first instance in this model. An exact rule changes no bit of any output. "
         "One that rounds gives results that are equal in real arithmetic, and may differ in their last bits.",
     )
-    known = {name: (text, _accuracy(text, rounds)) for name, text, rounds in _core.rules()}
+    known = {name: (text, accuracy) for name, text, accuracy in _core.rules()}
     about = {step.rule: known.get(step.rule, ("One of your own rules", "yours")) for step in examples}
     # What a reader has most reason to doubt comes first.
     examples.sort(key=lambda step: (DOUBT.index(about[step.rule][1]), -report.rules[step.rule]))
     yield tag("div.rules", (_rule(step, report.rules[step.rule], *about[step.rule]) for step in examples))
-
-
-def _accuracy(description: str, rounds: bool) -> str:
-    return "lossy" if description.startswith("Lossy") else "rounds" if rounds else "exact"
 
 
 def _rule(step: Step, count: int, description: str, accuracy: str) -> Markup:

@@ -15,7 +15,7 @@ use errors::detached;
 use fastsim_core::ir::Name;
 use fastsim_core::proto::{self, Placement};
 use fastsim_core::weights::{Layout, Source, watching};
-use fastsim_core::{Error, Simplified};
+use fastsim_core::{Accuracy, Error, Simplified};
 use host::{PythonHost, check_signals};
 use pyo3::prelude::*;
 use pyo3::types::{PyBytes, PyDict};
@@ -137,10 +137,13 @@ fn rename(old: PathBuf, new: PathBuf) -> PyResult<()> {
 }
 
 #[pyfunction]
-fn rules() -> Vec<(&'static str, &'static str, bool)> {
-    fastsim_core::rules()
-        .map(|rule| (&*rule.name, rule.description, rule.accuracy != fastsim_core::Accuracy::Exact))
-        .collect()
+fn rules() -> Vec<(&'static str, &'static str, &'static str)> {
+    let word = |accuracy| match accuracy {
+        Accuracy::Exact => "exact",
+        Accuracy::Rounds => "rounds",
+        Accuracy::Lossy => "lossy",
+    };
+    fastsim_core::rules().map(|rule| (&*rule.name, rule.description, word(rule.accuracy))).collect()
 }
 
 #[pymodule]

@@ -32,12 +32,9 @@ use crate::{Error, Host, Options, Report, Result};
 
 pub const RULES: &[Rule] = &[CONVERT_FLOATS, QUANTIZE_WEIGHTS, CONVERT_INTERFACE];
 
-const CONVERT_FLOATS: Rule =
-    Rule::pass("convert-floats", "Lossy, on request: give weights and arithmetic another type of floats").lossy();
-const QUANTIZE_WEIGHTS: Rule =
-    Rule::pass("quantize-weights", "Lossy, on request: store weights as blocks of small integers").lossy();
-const CONVERT_INTERFACE: Rule =
-    Rule::pass("convert-interface", "Lossy, on request: give inputs and outputs other types").lossy();
+const CONVERT_FLOATS: Rule = Rule::pass("convert-floats", "Give weights and arithmetic another type of floats").lossy();
+const QUANTIZE_WEIGHTS: Rule = Rule::pass("quantize-weights", "Store weights as blocks of small integers").lossy();
+const CONVERT_INTERFACE: Rule = Rule::pass("convert-interface", "Give inputs and outputs other types").lossy();
 
 /// onnxruntime's kernels take no smaller block.
 const MIN_BLOCK: usize = 16;
