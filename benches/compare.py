@@ -5,18 +5,15 @@ Whole processes, file to file, interleaved. Without models, it generates decoder
 
 import argparse
 import json
-import os
 import statistics
 import subprocess
 import sys
 import tempfile
-from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import Any
 
-from benches import peers
+from benches import peers, rivals
 from benches.measure import FASTSIM, OUT_OF_TIME, Run, measure, summarize
-from fastsim import _core
 
 GENERATED = ("tiny", "small", "medium")
 REUSING = "fastsim --reuse-weights"
@@ -24,11 +21,6 @@ TOOLS = ("fastsim", "cp", REUSING, *peers.PEERS)
 
 # By tool: the fields of `Figures`, and `nodes`.
 Row = dict[str, dict[str, Any]]
-
-
-def data_files(model: Path) -> list[Path]:
-    with model.open("rb") as file:
-        return [model.parent / os.fsdecode(name) for name in _core.data_locations(file.fileno())]
 
 
 def count_nodes(model: Path) -> int | None:
@@ -62,9 +54,7 @@ def run_once(
 
 
 def compare(model: Path, options: argparse.Namespace) -> Row:
-    # In another process, because every child inherits the peak memory of this one.
-    with ProcessPoolExecutor(1) as pool:
-        data = pool.submit(data_files, model).result()
+    data = rivals.data_files(model)
     runs: dict[str, list[Run]] = {tool: [] for tool in options.tools if data or tool != REUSING}
     counts: dict[str, int | None] = {}
     for turn in range(options.runs):
@@ -98,14 +88,6 @@ def show(name: str, row: Row) -> None:
         print(f"  {tool:24}{figures}{it['nodes'] or '':>8}{it['runs']:6}  {'; '.join(ratios)}", flush=True)
 
 
-def generated_models() -> dict[str, Path]:
-    models = {f"{size} decoder": Path("build", "bench", size, "model.onnx") for size in GENERATED}
-    for size, path in zip(GENERATED, models.values(), strict=True):
-        if not path.exists():
-            subprocess.run([sys.executable, "-m", "benches.decoder", size, path], check=True)
-    return models
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("models", nargs="*", type=Path)
@@ -118,9 +100,9 @@ def main() -> None:
     parser.add_argument("--peer-python", default=sys.executable, help="the interpreter that has the peers")
     parser.add_argument("--json", type=Path, help="write all figures here, for benches.chart")
     options = parser.parse_args()
-    named = {path.resolve().parent.name if path.name == "model.onnx" else path.name: path for path in options.models}
+    models = options.models or [rivals.decoder(size) for size in GENERATED]
     rows = {}
-    for name, model in (named or generated_models()).items():
+    for name, model in zip(map(rivals.name_of, models), models, strict=True):
         rows[name] = compare(model, options)
         show(name, rows[name])
         if options.json:

@@ -1,4 +1,4 @@
-"""Run another simplifier, file to file, in the way that costs it least: `python peers.py NAME IN OUT`."""
+"""Run another simplifier or converter, file to file, in the way that costs it least: `python peers.py NAME IN OUT`."""
 
 import os
 import sys
@@ -29,7 +29,25 @@ def with_onnxscript(source: str, target: str) -> None:
     onnx_ir.save(model, target, external_data=os.path.basename(target) + ".data" if is_external else None)
 
 
+def to_int4(source: str, target: str) -> None:
+    from onnxruntime.quantization import matmul_nbits_quantizer
+
+    settings = {"bits": 4, "block_size": 32, "is_symmetric": False, "accuracy_level": 4}
+    tool = matmul_nbits_quantizer.MatMulNBitsQuantizer(source, **settings)
+    tool.process()
+    tool.model.save_model_to_file(target, use_external_data_format=True)
+
+
+def to_float16(source: str, target: str) -> None:
+    import onnx
+    from onnxruntime.transformers import float16
+
+    converted = float16.convert_float_to_float16(onnx.load(source), disable_shape_infer=True)
+    onnx.save(converted, target, save_as_external_data=True)
+
+
+CONVERTERS = {"ort-float16": to_float16, "ort-int4": to_int4}
 PEERS = {"onnxsim": with_onnxsim, "onnxslim": with_onnxslim, "onnxscript": with_onnxscript}
 
 if __name__ == "__main__":
-    PEERS[sys.argv[1]](sys.argv[2], sys.argv[3])
+    (PEERS | CONVERTERS)[sys.argv[1]](sys.argv[2], sys.argv[3])

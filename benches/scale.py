@@ -1,35 +1,34 @@
-"""How time and memory grow from 100,000 to 1,000,000 nodes: `python -m benches.scale`."""
+"""Large graphs beside a tenth of their size, and the chain beside ONNX's inference: `python -m benches.scale`."""
 
-import subprocess
 import sys
-import tempfile
 from pathlib import Path
 
-from benches.measure import FASTSIM, Run, measure, summarize
+from benches import rivals
 
 FORMS = ("chain", "fan", "subgraphs")
-COUNTS = (100_000, 1_000_000)
-RUNS = 3
+NODES = 1_000_000
+INFER = "import sys, onnx; onnx.shape_inference.infer_shapes_path(*sys.argv[1:])"
 
 
-def simplify(model: Path) -> Run:
-    with tempfile.TemporaryDirectory(dir=model.parent) as folder:
-        return measure([FASTSIM, model, Path(folder, "out.onnx")])
+def graph(form: str, nodes: int) -> Path:
+    return rivals.generated(rivals.FOLDER / f"{form}_{nodes}.onnx", "benches.shapes", form, nodes)
+
+
+def inference(model: Path) -> rivals.Command:
+    return lambda folder: [sys.executable, "-c", INFER, model, folder / "out.onnx"]
 
 
 def main() -> None:
-    folder = Path("build", "bench")
-    folder.mkdir(parents=True, exist_ok=True)
-    for form in FORMS:
-        models = [folder / f"{form}_{count}.onnx" for count in COUNTS]
-        for count, model in zip(COUNTS, models, strict=True):
-            if not model.exists():
-                subprocess.run([sys.executable, "-m", "benches.shapes", form, str(count), model], check=True)
-        rounds = [[simplify(model) for model in models] for _ in range(RUNS)]
-        small, large = (summarize(runs) for runs in zip(*rounds, strict=True))
-        time = f"{small.seconds:.2f} to {large.seconds:.2f} s ({large.seconds / small.seconds:.1f} times)"
-        memory = f"{small.megabytes:.0f} to {large.megabytes:.0f} MB ({large.megabytes / small.megabytes:.1f} times)"
-        print(f"{form:10} {time}, {memory} {small.problem or large.problem}", flush=True)
+    parser = rivals.parser(__doc__)
+    parser.set_defaults(runs=3)
+    parser.add_argument("--forms", nargs="+", choices=FORMS, default=FORMS)
+    options = parser.parse_args()
+    for form in options.forms:
+        small, large = graph(form, NODES // 10), graph(form, NODES)
+        commands = {"fastsim": rivals.fastsim(large), "fastsim on a tenth": rivals.fastsim(small)}
+        rival = {"infer_shapes_path": inference(large)} if form == "chain" else {}
+        figures = rivals.race(commands | rival, options.runs, large)
+        rivals.show(f"{form} of {NODES:,} nodes", dict(reversed(figures.items())))
 
 
 if __name__ == "__main__":
