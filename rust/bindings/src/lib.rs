@@ -20,6 +20,10 @@ use host::{PythonHost, check_signals};
 use pyo3::prelude::*;
 use pyo3::types::{PyBytes, PyDict};
 
+/// A graph is millions of small allocations, on which the system's allocator spent a quarter of a run.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 #[pyclass(frozen, module = "fastsim._core")]
 struct Model {
     simplified: Simplified,
@@ -128,7 +132,7 @@ fn write(py: Python, layout: &Layout, handle: isize, progress: &Py<PyAny>) -> Py
 
 #[pyfunction]
 fn data_locations(py: Python, source: Input) -> PyResult<Vec<Vec<u8>>> {
-    detached(py, || Ok(proto::decode_without_data(source.open()?)?.1.into_iter().map(Vec::from).collect()))
+    detached(py, || Ok(proto::data_locations(source.open()?)?.into_iter().map(Vec::from).collect()))
 }
 
 #[pyfunction]

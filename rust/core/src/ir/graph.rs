@@ -1,5 +1,7 @@
 //! The arenas, and the primitive edits that keep use lists and node order intact.
 
+use std::sync::Arc;
+
 use bstr::{BStr, ByteSlice};
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
@@ -16,6 +18,8 @@ pub struct Graph {
     pub(super) nodes: Vec<NodeData>,
     pub(super) values: Vec<ValueData>,
     pub(super) scopes: Vec<ScopeData>,
+    /// What is wrong with each node that is malformed.
+    pub(super) defects: FxHashMap<NodeId, &'static str>,
     /// The version of the default domain.
     pub opset: i64,
     pub policy: Policy,
@@ -73,7 +77,7 @@ pub enum Definition {
     /// An input without a default.
     Given,
     Dense(Tensor),
-    Sparse(std::sync::Arc<SparseTensor>),
+    Sparse(Arc<SparseTensor>),
     Computed(NodeId),
     Removed,
 }
@@ -97,12 +101,26 @@ pub struct Output {
     pub declaration: Option<Declaration>,
 }
 
+/// A [`Status`] without its text.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum State {
+    Sound,
+    Malformed,
+    Removed,
+}
+
+/// Every pass walks all of these, and takes about as long as fetching them does.
+const _: () = assert!(size_of::<NodeData>() <= 128 && size_of::<ValueData>() <= 144);
+
 pub(super) struct NodeData {
     pub operation: Operation,
     pub inputs: SmallVec<[Option<Edge>; 3]>,
     pub outputs: SmallVec<[Option<ValueId>; 4]>,
-    pub label: Label,
-    pub status: Status,
+    /// `None` if it is empty.
+    pub label: Option<Box<Label>>,
+    pub state: State,
+    /// Spares a walk over the graph a look at every node's attributes.
+    pub has_subgraphs: bool,
     pub scope: ScopeId,
     pub previous: Option<NodeId>,
     pub next: Option<NodeId>,
@@ -119,8 +137,8 @@ pub(super) struct ValueData {
     pub output_uses: u32,
     pub uses: SmallVec<[(User, u32); 1]>,
     pub fact: Fact,
-    /// An input's declaration, or else the value's entry in `value_info`.
-    pub declaration: Option<Box<Declaration>>,
+    /// An input's declaration, or else the value's entry in `value_info`. Many values have the same.
+    pub declaration: Option<Arc<Declaration>>,
 }
 
 #[derive(Default)]
@@ -159,6 +177,12 @@ impl Operation {
 }
 
 impl Graph {
+    /// Makes room for so many more nodes, each with one output.
+    pub fn reserve(&mut self, nodes: usize) {
+        self.nodes.reserve(nodes);
+        self.values.reserve(nodes);
+    }
+
     pub fn add_scope(&mut self, label: Label) -> ScopeId {
         self.scopes.push(ScopeData { label, ..ScopeData::default() });
         ScopeId::new(self.scopes.len() - 1)
@@ -243,19 +267,19 @@ impl Graph {
     /// A node with no inputs or outputs yet.
     pub fn add_node(&mut self, place: Place, operation: Operation, label: Label) -> NodeId {
         let id = NodeId::new(self.nodes.len());
-        let (inputs, outputs, previous, next, position) = Default::default();
-        let (status, scope) = (Status::Sound, ScopeId::MAIN);
         self.nodes.push(NodeData {
             operation: Op::Identity.into(),
-            inputs,
-            outputs,
-            label,
-            status,
-            scope,
-            previous,
-            next,
-            position,
+            inputs: SmallVec::new(),
+            outputs: SmallVec::new(),
+            label: None,
+            state: State::Sound,
+            has_subgraphs: false,
+            scope: ScopeId::MAIN,
+            previous: None,
+            next: None,
+            position: 0,
         });
+        self.set_label(id, label);
         self.record_addition(id);
         self.set_operation(id, operation);
         self.attach(id, place);
@@ -315,7 +339,9 @@ impl Graph {
         for scope in operation.attributes.iter().flat_map(Attribute::scopes) {
             self.scopes[scope.index()].owner = Some(node);
         }
-        self.nodes[node.index()].operation = operation;
+        let node = &mut self.nodes[node.index()];
+        node.has_subgraphs = operation.attributes.iter().any(|attribute| !attribute.scopes().is_empty());
+        node.operation = operation;
     }
 
     /// Returns the former inputs, which may now be unused.
@@ -358,11 +384,19 @@ impl Graph {
     }
 
     pub fn set_status(&mut self, node: NodeId, status: Status) {
-        self.nodes[node.index()].status = status;
+        self.nodes[node.index()].state = match status {
+            Status::Sound => State::Sound,
+            Status::Removed => State::Removed,
+            Status::Malformed(defect) => {
+                self.defects.insert(node, defect);
+                State::Malformed
+            }
+        };
     }
 
     pub fn set_label(&mut self, node: NodeId, label: Label) {
-        self.nodes[node.index()].label = label;
+        let is_empty = label.name.is_empty() && label.unmodelled.is_empty();
+        self.nodes[node.index()].label = (!is_empty).then(|| label.into());
     }
 
     pub fn set_scope_label(&mut self, scope: ScopeId, label: Label) {
@@ -378,7 +412,11 @@ impl Graph {
     }
 
     pub fn declare(&mut self, value: ValueId, declaration: Option<Declaration>) {
-        self.values[value.index()].declaration = declaration.map(Box::new);
+        self.declare_shared(value, declaration.map(Arc::new));
+    }
+
+    pub fn declare_shared(&mut self, value: ValueId, declaration: Option<Arc<Declaration>>) {
+        self.values[value.index()].declaration = declaration;
     }
 
     pub fn declare_output(&mut self, scope: ScopeId, slot: usize, declaration: Option<Declaration>) {

@@ -1,6 +1,7 @@
 //! The edits that rewrites are made of: replacing a value, and removing what that leaves unused.
 
-use super::{Definition, Graph, Label, NodeId, Op, Place, ScopeId, Status, Tensor, User, Value, ValueId};
+use super::graph::State;
+use super::{Definition, Graph, NodeId, Op, Place, ScopeId, Tensor, User, Value, ValueId};
 
 impl Value<'_> {
     /// Whether `new` could stand in for this value only behind an Identity. An output needs a value of its own,
@@ -82,7 +83,7 @@ impl Graph {
         freed.extend(self.set_inputs(id, &[]));
         self.detach(id);
         let node = &mut self.nodes[id.index()];
-        (node.status, node.label) = (Status::Removed, Label::default());
+        (node.state, node.label, node.has_subgraphs) = (State::Removed, None, false);
         let (attributes, outputs) = (std::mem::take(&mut node.operation.attributes), std::mem::take(&mut node.outputs));
         outputs.into_iter().flatten().for_each(|output| self.discard_value(output));
         attributes.iter().flat_map(|attribute| attribute.scopes()).for_each(|&scope| self.discard_scope(scope, freed));

@@ -4,7 +4,7 @@ use std::iter::successors;
 
 use bstr::BStr;
 
-use super::graph::{NodeData, ScopeData, ValueData};
+use super::graph::{NodeData, ScopeData, State, ValueData};
 use super::{
     Attribute, Declaration, Definition, Fact, Foreign, Graph, Label, Name, NodeId, Op, Operation, ScopeId, Status,
     User, ValueId,
@@ -47,6 +47,11 @@ impl Graph {
         self.scope(ScopeId::MAIN)
     }
 
+    /// If not, there is no need to look for any.
+    pub fn has_subgraphs(&self) -> bool {
+        self.scopes.len() > 1
+    }
+
     /// How many nodes, values and scopes there have ever been: the sizes of tables indexed by id.
     pub fn capacity(&self) -> (usize, usize, usize) {
         (self.nodes.len(), self.values.len(), self.scopes.len())
@@ -56,7 +61,7 @@ impl Graph {
 impl<'g> Node<'g> {
     /// [`Op::Unknown`] if the node is malformed.
     pub fn op(self) -> Op {
-        if self.status() == Status::Sound { self.operation().op } else { Op::Unknown }
+        if self.data().state == State::Sound { self.operation().op } else { Op::Unknown }
     }
 
     pub fn operation(self) -> &'g Operation {
@@ -82,7 +87,8 @@ impl<'g> Node<'g> {
     }
 
     pub fn label(self) -> &'g Label {
-        &self.data().label
+        static EMPTY: Label = Label { name: Name::new(Vec::new()), unmodelled: Vec::new() };
+        self.data().label.as_deref().unwrap_or(&EMPTY)
     }
 
     /// For messages: the operator, and the node's name or else its output's.
@@ -95,11 +101,15 @@ impl<'g> Node<'g> {
     }
 
     pub fn status(self) -> Status {
-        self.data().status
+        match self.data().state {
+            State::Sound => Status::Sound,
+            State::Malformed => Status::Malformed(self.graph.defects[&self.id]),
+            State::Removed => Status::Removed,
+        }
     }
 
     pub fn is_removed(self) -> bool {
-        self.status() == Status::Removed
+        self.data().state == State::Removed
     }
 
     /// A node with no outputs at all exists for some effect, and is never unused.
@@ -155,7 +165,8 @@ impl<'g> Node<'g> {
     }
 
     pub fn subgraphs(self) -> impl Iterator<Item = Scope<'g>> {
-        self.attributes().iter().flat_map(Attribute::scopes).map(move |&id| self.graph.scope(id))
+        let attributes = if self.data().has_subgraphs { self.attributes() } else { &[] };
+        attributes.iter().flat_map(Attribute::scopes).map(move |&id| self.graph.scope(id))
     }
 }
 
@@ -275,19 +286,23 @@ impl<'g> Scope<'g> {
 
     /// The nodes of this scope and of all within it. A subgraph's come right after their owner.
     pub fn all_nodes(self) -> impl Iterator<Item = Node<'g>> {
-        let mut pending: Vec<Node<'g>> = self.nodes().take(1).collect();
+        let (mut next, mut pending) = (self.nodes().next(), Vec::new());
         std::iter::from_fn(move || {
-            let node = pending.pop()?;
-            pending.extend(node.next());
-            let siblings = pending.len();
-            pending.extend(node.subgraphs().filter_map(|scope| scope.nodes().next()));
-            pending[siblings..].reverse();
+            let node = next.or_else(|| pending.pop())?;
+            next = node.next();
+            if node.data().has_subgraphs {
+                pending.extend(next.take());
+                let siblings = pending.len();
+                pending.extend(node.subgraphs().filter_map(|scope| scope.nodes().next()));
+                pending[siblings..].reverse();
+            }
             Some(node)
         })
     }
 
     /// This scope and all within it, outer ones first.
     pub fn all_scopes(self) -> impl Iterator<Item = Self> {
-        std::iter::once(self).chain(self.all_nodes().flat_map(Node::subgraphs))
+        let owners = self.graph.has_subgraphs().then(|| self.all_nodes()).into_iter().flatten();
+        std::iter::once(self).chain(owners.flat_map(Node::subgraphs))
     }
 }

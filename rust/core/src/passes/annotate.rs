@@ -1,11 +1,15 @@
 //! Writing what inference knows into `value_info` and into the declarations of outputs.
 
+use std::sync::Arc;
+
 use bstr::ByteSlice;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::open_scopes;
 use crate::dim::{Dim, Symbol};
-use crate::ir::{Declaration, DeclaredDim, Extent, Graph, Name, Node, Op, Scope, ScopeId, Value, ValueId};
+use crate::ir::{
+    DType, Declaration, DeclaredDim, Extent, Graph, Name, Node, Op, Scope, ScopeId, Shape, Value, ValueId,
+};
 
 /// A longer formula is no help to a reader.
 const MAX_FORMULA: usize = 96;
@@ -18,7 +22,7 @@ pub fn annotate(graph: &mut Graph, distinct_dims: bool, is_resized: bool) {
             graph.scope(scope).values().filter(|value| !value.is_input()).map(|value| value.id).collect();
         for value in values {
             if !keeps_hint(graph.value(value)) {
-                graph.declare(value, namer.value_info(graph.value(value)));
+                graph.declare_shared(value, namer.value_info(graph.value(value)));
             }
         }
         let outputs = graph
@@ -49,6 +53,8 @@ struct Namer {
     given: FxHashMap<Dim, Name>,
     taken: FxHashSet<Name>,
     anonymous: usize,
+    /// The values of a graph have few types and shapes between them.
+    declarations: FxHashMap<(DType, Option<Shape>), Arc<Declaration>>,
 }
 
 impl Namer {
@@ -71,7 +77,13 @@ impl Namer {
             .origins
             .iter()
             .filter_map(|(&symbol, origin)| Some((symbol, origin.name.clone().filter(is_unambiguous)?)));
-        Self { own: own.collect(), given: FxHashMap::default(), taken, anonymous: 0 }
+        Self {
+            own: own.collect(),
+            given: FxHashMap::default(),
+            taken,
+            anonymous: 0,
+            declarations: FxHashMap::default(),
+        }
     }
 
     /// A size, or the user's name for it.
@@ -92,11 +104,18 @@ impl Namer {
         Extent::Named(self.given.entry(dim.clone()).or_insert(name.unwrap_or_default()).clone())
     }
 
-    fn value_info(&mut self, value: Value) -> Option<Declaration> {
+    fn value_info(&mut self, value: Value) -> Option<Arc<Declaration>> {
         let unmodelled = value.declaration().map(|stored| stored.unmodelled.clone()).unwrap_or_default();
         let is_listed = !unmodelled.is_empty() || (value.any_producer().is_some() && !value.is_output());
         let dtype = value.dtype().ok().filter(|_| is_listed)?;
-        Some(Declaration { unmodelled, ..Declaration::of_tensor(Some(dtype), self.shape(value)) })
+        let key = unmodelled.is_empty().then(|| (dtype, value.fact().shape.clone()));
+        if let Some(known) = key.as_ref().and_then(|key| self.declarations.get(key)) {
+            return Some(known.clone());
+        }
+        let declaration =
+            Arc::new(Declaration { unmodelled, ..Declaration::of_tensor(Some(dtype), self.shape(value)) });
+        self.declarations.extend(key.map(|key| (key, declaration.clone())));
+        Some(declaration)
     }
 
     fn shape(&mut self, value: Value) -> Option<Vec<DeclaredDim>> {

@@ -12,9 +12,13 @@ use crate::rewrite::Patch;
 pub struct Twins(FxHashMap<u64, NodeId>);
 
 impl Twins {
-    /// `None` for a node that must not be merged.
+    /// `None` for a node that must not be merged, or that can have no twin.
     pub fn key(node: Node) -> Option<u64> {
         if matches!(node.op(), Op::Constant | Op::Identity) || node.may_be_random() {
+            return None;
+        }
+        // Should a rewrite give such an input a second reader, the next sweep will see both.
+        if node.inputs().any(|input| input.use_count() == 1) {
             return None;
         }
         let mut hasher = FxBuildHasher.build_hasher();

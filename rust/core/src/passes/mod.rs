@@ -19,7 +19,7 @@ use crate::ir::{Graph, Scope, ScopeId};
 pub fn open_scopes(graph: &Graph) -> Vec<ScopeId> {
     let mut scopes = vec![ScopeId::MAIN];
     let mut next = 0;
-    while let Some(&scope) = scopes.get(next) {
+    while let Some(&scope) = scopes.get(next).filter(|_| graph.has_subgraphs()) {
         let owners = graph.scope(scope).nodes().filter(|node| node.op().is_control_flow());
         scopes.extend(owners.flat_map(|owner| owner.subgraphs()).map(|scope: Scope| scope.id));
         next += 1;

@@ -1,12 +1,11 @@
 //! Models, functions and graphs: from names in a file to values in scopes.
 
-use std::collections::hash_map::Entry;
 use std::sync::Arc;
 
 use bstr::ByteSlice;
-use indexmap::{IndexMap, IndexSet};
-use rustc_hash::FxHashMap;
+use indexmap::IndexMap;
 
+use super::bindings::Bindings;
 use super::reader::{Field, Message, Reader};
 use super::{annotation, function, graph, model, opset, order};
 use crate::error::invalid;
@@ -26,17 +25,16 @@ pub struct Decoded {
 }
 
 pub fn decode(source: Arc<Source>, host: &dyn Host) -> Result<Decoded> {
-    let mut decoder = Decoder::new(source.clone(), host, None)?;
+    let mut decoder = Decoder::new(source.clone(), host, true)?;
     let model = decoder.model()?;
     let stored_bytes = source.size()? + decoder.data_files.values().map(|(_, size)| size).sum::<u64>();
     let sources = std::iter::once(source).chain(decoder.data_files.into_values().map(|(file, _)| file)).collect();
     Ok(Decoded { model, sources, stored_bytes })
 }
 
-/// The model with placeholders for its external tensors, and the locations of its data files.
-pub fn decode_without_data(source: Arc<Source>) -> Result<(Model, Vec<Name>)> {
-    let mut decoder = Decoder::new(source, &Isolated, Some(IndexSet::new()))?;
-    Ok((decoder.model()?, decoder.unopened.into_iter().flatten().collect()))
+/// The model with placeholders for its external tensors.
+pub fn decode_without_data(source: Arc<Source>) -> Result<Model> {
+    Decoder::new(source, &Isolated, false)?.model()
 }
 
 pub(super) struct Decoder<'h> {
@@ -49,13 +47,13 @@ pub(super) struct Decoder<'h> {
     frames: Vec<Frame>,
     /// Each with its size.
     pub data_files: IndexMap<Name, (Arc<Source>, u64)>,
-    /// If present, data files are only listed here, and external tensors are placeholders.
-    pub unopened: Option<IndexSet<Name>>,
+    /// If not, external tensors are placeholders.
+    pub opens_data: bool,
 }
 
 #[derive(Default)]
 struct Frame {
-    names: FxHashMap<Name, ValueId>,
+    names: Bindings,
     /// The node whose inputs and subgraphs are being read.
     reading: Option<NodeId>,
     /// Pairs of a node and a node of this scope that it or one of its subgraphs reads, grouped by the former.
@@ -74,9 +72,9 @@ struct Parts {
 }
 
 impl<'h> Decoder<'h> {
-    fn new(source: Arc<Source>, host: &'h dyn Host, unopened: Option<IndexSet<Name>>) -> Result<Self> {
+    fn new(source: Arc<Source>, host: &'h dyn Host, opens_data: bool) -> Result<Self> {
         let (reader, (graph, frames, data_files)) = (Reader::new(source)?, Default::default());
-        Ok(Self { reader, host, graph, opset: 0, frames, data_files, unopened })
+        Ok(Self { reader, host, graph, opset: 0, frames, data_files, opens_data })
     }
 
     fn model(&mut self) -> Result<Model> {
@@ -185,6 +183,7 @@ impl<'h> Decoder<'h> {
         let scope = self.graph.add_scope(label);
         self.frames.push(Frame::default());
         self.frame().names.reserve(parts.nodes.len() + parts.initializers.len() + parts.inputs.len());
+        self.graph.reserve(parts.nodes.len() + parts.initializers.len() + parts.inputs.len());
         for field in &parts.inputs {
             let (name, declaration) = port(&mut self.reader, field)?;
             let input = self.graph.add_input(scope, name, declaration);
@@ -200,7 +199,7 @@ impl<'h> Decoder<'h> {
         parts.annotations.into_iter().try_for_each(|annotation| self.annotation(scope, annotation))?;
         for message in parts.value_info {
             let (name, declaration) = self.reader.declaration(message)?;
-            if let Some(&value) = self.frame().names.get(&name)
+            if let Some(value) = self.local(&name)
                 && !(self.graph.value(value).is_input()
                     && self.graph.value(value).declaration().is_some_and(Declaration::is_typed))
             {
@@ -217,7 +216,7 @@ impl<'h> Decoder<'h> {
         } else {
             self.sparse(field.message()?).map(|sparse| (sparse.values.name().clone(), Definition::Sparse(sparse)))?
         };
-        match self.frame().names.get(&name).copied() {
+        match self.local(&name) {
             Some(input) if matches!(self.graph.value(input).definition(), Definition::Given) => {
                 self.graph.define(input, definition);
                 Ok(())
@@ -253,7 +252,7 @@ impl<'h> Decoder<'h> {
                 annotation::PARAMETER => self.reader.entry(&field)?.1,
                 _ => continue,
             };
-            if let Some(&value) = self.frame().names.get(&name) {
+            if let Some(value) = self.local(&name) {
                 self.graph.add_output(scope, value, None);
             }
         }
@@ -265,13 +264,19 @@ impl<'h> Decoder<'h> {
     }
 
     pub fn bind(&mut self, value: ValueId) -> Result<()> {
-        let name = self.graph.value(value).name().clone();
-        match self.frame().names.entry(name) {
-            Entry::Vacant(entry) if entry.key().is_empty() => invalid!("an input or an initializer has no name"),
-            Entry::Occupied(entry) => invalid!("the value {:?} is defined more than once", entry.key()),
-            Entry::Vacant(entry) => entry.insert(value),
-        };
+        let (frame, value) = (self.frames.last_mut().expect("a scope is being read"), self.graph.value(value));
+        if value.name().is_empty() {
+            invalid!("an input or an initializer has no name");
+        }
+        if !frame.names.insert(value) {
+            invalid!("the value {:?} is defined more than once", value.name());
+        }
         Ok(())
+    }
+
+    /// A value of the scope that is being read.
+    fn local(&self, name: &[u8]) -> Option<ValueId> {
+        self.frames.last()?.names.get(&self.graph, name)
     }
 
     fn look_up(&mut self, name: &[u8]) -> Option<ValueId> {
@@ -280,7 +285,10 @@ impl<'h> Decoder<'h> {
 
     fn look_up_in(frames: &mut [Frame], graph: &Graph, name: &[u8]) -> Option<ValueId> {
         frames.iter_mut().rev().find_map(|frame| {
-            let value = *frame.names.get(name)?;
+            // Most nodes read the one before them, which is in the cache while the table is not.
+            let before = frame.reading.and_then(|node| graph.node(node).previous()?.optional_output(0));
+            let value = before.filter(|value| value.name() == name).map(|value| value.id);
+            let value = value.or_else(|| frame.names.get(graph, name))?;
             frame.dependencies.extend(frame.reading.zip(graph.value(value).any_producer().map(|node| node.id)));
             Some(value)
         })

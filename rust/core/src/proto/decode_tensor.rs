@@ -82,12 +82,7 @@ impl Decoder<'_> {
     }
 
     fn elements(&mut self, name: &Name, dtype: DType, size: Option<u64>, holders: Holders) -> Result<Elements> {
-        if holders.is_external
-            && let Some(locations) = &mut self.unopened
-        {
-            locations.extend(
-                holders.external.into_iter().filter(|(key, _)| key == "location").map(|(_, location)| location),
-            );
+        if holders.is_external && !self.opens_data {
             return Ok(Elements::Encoded(Vec::new().into()));
         }
         if holders.is_external {

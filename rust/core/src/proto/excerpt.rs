@@ -49,7 +49,7 @@ impl Excerpt<'_> {
 
 /// Reads what a library has made of an excerpt.
 pub fn read_answer(model: Vec<u8>) -> Result<Model> {
-    Ok(super::decode_without_data(Source::memory(model))?.0)
+    super::decode_without_data(Source::memory(model))
 }
 
 /// The whole main graph. Large tensors are marked external, and lead nowhere.

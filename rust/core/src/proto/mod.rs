@@ -3,6 +3,7 @@
 //! The reader is our own because generated ones drop unknown fields or copy every weight. This one steps over
 //! weights and leaves spans in their place. Field numbers are those of `onnx.proto`.
 
+mod bindings;
 mod declaration;
 mod decode;
 mod decode_node;
@@ -10,6 +11,7 @@ mod decode_tensor;
 mod encode;
 mod encode_tensor;
 pub mod excerpt;
+mod locations;
 mod names;
 mod operands;
 mod order;
@@ -21,6 +23,7 @@ pub use declaration::container_type;
 pub use decode::{Decoded, decode, decode_without_data};
 pub use encode::{Encoded, encode, metadata_entry};
 pub use encode_tensor::Placement;
+pub use locations::data_locations;
 
 /// Protobuf's limit on one message.
 pub const MAX_MESSAGE_BYTES: u64 = i32::MAX as u64;

@@ -93,11 +93,35 @@ impl Reader {
         Err(if message.end < start + MAX_VARINT_BYTES { self.overrun(start, message) } else { corrupt(start) })
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn next(&mut self, message: &mut Message) -> Result<Option<Field>> {
         if message.is_empty() {
             return Ok(None);
         }
+        self.short_field(message).map_or_else(|| self.any_field(message), Ok).map(Some)
+    }
+
+    /// Most fields have a tag of one byte, and a length or a value of one more.
+    #[inline(always)]
+    fn short_field(&self, message: &mut Message) -> Option<Field> {
+        let start = message.start;
+        let &[tag @ 8..0x80, second @ ..0x80] =
+            self.window.get(start.checked_sub(self.window_start)? as usize..)?.first_chunk()?
+        else {
+            return None;
+        };
+        let (wire, body) = match tag & 7 {
+            0 => (Wire::Varint, start + 1..start + 2),
+            2 => (Wire::Delimited, start + 2..start + 2 + u64::from(second)),
+            _ => return None,
+        };
+        (body.end <= message.end).then(|| {
+            message.start = body.end;
+            Field { number: u32::from(tag >> 3), wire, start, body }
+        })
+    }
+
+    fn any_field(&mut self, message: &mut Message) -> Result<Field> {
         let start = message.start;
         let tag = self.varint(message)?;
         let number = u32::try_from(tag >> 3).ok().filter(|&number| number > 0).ok_or_else(|| corrupt(start))?;
@@ -116,7 +140,7 @@ impl Reader {
             return Err(self.overrun(start, message));
         }
         message.start += length;
-        Ok(Some(Field { number, wire, start, body: message.start - length..message.start }))
+        Ok(Field { number, wire, start, body: message.start - length..message.start })
     }
 
     fn overrun(&self, at: u64, message: &Message) -> Error {
