@@ -189,7 +189,7 @@ mod tests {
             const ROWS: u64 = 70;
             let bytes = |source: usize| -> Vec<u8> {
                 let count = lengths[source] * if source == 2 { 1 } else { ROWS };
-                (0..count).map(|at| ((at + source as u64) * 2_654_435_761 >> 13) as u8).collect()
+                (0..count).map(|at| (((at + source as u64) * 2_654_435_761) >> 13) as u8).collect()
             };
             let sources: Vec<Vec<u8>> = (0..lengths.len()).map(bytes).collect();
             let parts: Vec<Part> = picks.into_iter().map(|(source, start, length)| {
