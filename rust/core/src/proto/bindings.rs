@@ -47,7 +47,7 @@ mod tests {
     #[test]
     fn names_with_one_key_are_told_apart() {
         let mut seen = FxHashMap::default();
-        let clash = |name: String| Some([seen.insert(keys(name.as_bytes()).next(), name.clone())?, name]);
+        let clash = |name: String| Some([seen.insert(keys(name.as_bytes()).next(), name.clone())?, name.clone()]);
         let names = (0..).map(|number: u32| number.to_string()).find_map(clash).unwrap();
         let (mut graph, mut bindings) = (Graph::default(), Bindings::default());
         let scope = graph.add_scope(Label::default());
