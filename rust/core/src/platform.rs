@@ -10,7 +10,10 @@ pub fn read_at(file: &File, offset: u64, buffer: &mut [u8]) -> io::Result<()> {
 
 #[cfg(unix)]
 pub fn write_at(file: &File, offset: u64, bytes: &[u8]) -> io::Result<()> {
-    std::os::unix::fs::FileExt::write_all_at(file, bytes, offset)
+    // For a write of 2 MiB Linux takes a huge page, which made it four times as slow in a virtual machine.
+    const STEP: usize = 512 << 10;
+    let mut steps = (offset..).step_by(STEP).zip(bytes.chunks(STEP));
+    steps.try_for_each(|(offset, step)| std::os::unix::fs::FileExt::write_all_at(file, step, offset))
 }
 
 #[cfg(windows)]
@@ -47,8 +50,13 @@ mod shortcuts {
 
     use rustix::fs;
 
-    /// Copies inside the kernel. Returns how many of the bytes that took care of.
+    /// Copies inside the kernel, where that may gain. Returns how many of the bytes that took care of.
     pub fn copy_range(from: &File, mut offset: u64, to: &File, mut destination: u64, length: u64) -> u64 {
+        // These cannot share blocks. The kernel would copy on one core, while our threads read and write at once.
+        const EXT4_AND_TMPFS: [fs::FsWord; 2] = [0xef53, 0x0102_1994];
+        if fs::fstatfs(to).is_ok_and(|system| EXT4_AND_TMPFS.contains(&system.f_type)) {
+            return 0;
+        }
         let mut done = 0;
         while done < length {
             match fs::copy_file_range(from, Some(&mut offset), to, Some(&mut destination), (length - done) as usize) {

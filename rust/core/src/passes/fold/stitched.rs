@@ -70,7 +70,7 @@ impl Stitched {
         match stitched.size() {
             0 => Ok(Vec::new().into()),
             // As any other small tensor, it is to be in memory.
-            ..STRIP_BYTES => scratch.materialize(&stitched.into()),
+            1..STRIP_BYTES => scratch.materialize(&stitched.into()),
             _ => Ok(stitched.into()),
         }
     }
