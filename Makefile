@@ -15,8 +15,8 @@ run: release
 	"$(BIN)/fastsim" "$(MODEL)" build/simplified.onnx
 
 test: checked
-	cargo test --quiet --profile checked -p fastsim-core --lib
-	cargo test --quiet --profile checked -p fastsim-core --lib --features portable weights
+	cargo test --quiet -p fastsim-core --lib
+	cargo test --quiet -p fastsim-core --lib --features portable weights
 	"$(BIN)/pytest" -q -n auto --maxprocesses 4 --dist loadfile
 
 # The tests that lean most on other packages, with the oldest that we allow. These have no wheels beyond Python 3.11.
@@ -29,7 +29,7 @@ oldest: checked
 lint: checked
 	cargo fmt --all --check
 	rustfmt --check --edition 2024 rust/fuzz/fuzz_targets/*.rs
-	cargo clippy --quiet --workspace --all-targets -- -D warnings
+	cargo clippy --quiet --workspace --all-targets --features fastsim-core/bench -- -D warnings
 	cargo clippy --quiet -p fastsim-core --features portable -- -D warnings
 	cargo clippy --quiet --manifest-path rust/fuzz/Cargo.toml --target-dir target -- -D warnings
 	"$(BIN)/ruff" check
@@ -53,7 +53,7 @@ bench: release
 	"$(BIN)/python" -m benches.folds
 	"$(BIN)/python" -m benches.scale
 	"$(BIN)/python" -m benches.numpy_transpose
-	cargo bench --quiet -p fastsim-core --bench core
+	cargo bench --quiet -p fastsim-core --features bench --bench core
 
 soak: checked
 	"$(BIN)/pytest" -q -m soak
