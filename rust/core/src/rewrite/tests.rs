@@ -1,7 +1,9 @@
 //! Rules that no table has, run by the real driver: what a patch can express, and what its check refuses.
 
 use super::{On, Patch, Rewrite, Rule};
-use crate::ir::{DType, Declaration, Extent, Graph, Label, Model, Node, Op, Operation, OpsetImport, Place, Reason};
+use crate::ir::{
+    Attribute, DType, Declaration, Extent, Graph, Label, Model, Node, Op, Operation, OpsetImport, Place, Reason,
+};
 use crate::proto::Decoded;
 use crate::{Isolated, Options, Simplified, simplify_with};
 
@@ -19,18 +21,15 @@ fn model(lines: &[&str], outputs: &[&str]) -> Decoded {
             find(&graph, name).or_else(|| Some(graph.add_input(main, name.into(), declaration)))
         };
         let operands: Vec<_> = operands.iter().map(&mut operand).collect();
-        graph.add_simple_node(
-            Place::End(main),
-            Operation::foreign(b"", op.as_bytes(), 17),
-            &operands,
-            (*result).into(),
-        );
+        let mut operation = Operation::foreign(b"", op.as_bytes(), 17);
+        operation.attributes.extend((operation.op == Op::Concat).then(|| Attribute::new("axis", 0)));
+        graph.add_simple_node(Place::End(main), operation, &operands, (*result).into());
     }
     for name in outputs {
         graph.add_output(main, find(&graph, name).unwrap(), Some(Declaration::default()));
     }
     let (functions, unmodelled) = Default::default();
-    let opset_imports = vec![OpsetImport::new("", 17), OpsetImport::new("vendor", 1)];
+    let opset_imports = vec![OpsetImport::new("", 17)];
     let model = Model { graph, ir_version: 8, opset_imports, functions, has_training_info: false, unmodelled };
     Decoded { model, sources: Vec::new(), stored_bytes: 0 }
 }
@@ -83,7 +82,7 @@ fn a_concat_that_is_an_output_is_absorbed() {
         run(&[Op::Mul], cached_product, &["present = Concat past new", "y = Mul present mask"], &["y", "present"]);
     assert_eq!(
         run.model.graph.main().to_string(),
-        "graph (float[?,4] past, float[?,4] new, float[?,4] mask) => (y, present) {\n  \
+        "graph (float[?,4] past, float[?,4] new, float[?,4] mask) => (float[?,4] y, float[?,4] present) {\n  \
          y, present = vendor.Cached (past, new, mask)\n}"
     );
 }
