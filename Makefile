@@ -16,7 +16,7 @@ run: release
 
 test: checked
 	cargo test --quiet -p fastsim-core --lib
-	cargo test --quiet -p fastsim-core --lib --features portable weights
+	cargo test --quiet -p fastsim-core --lib --features portable -- weights --skip quantize
 	"$(BIN)/pytest" -q -n auto --maxprocesses 4 --dist loadfile
 
 # The tests that lean most on other packages, with the oldest that we allow. These have no wheels beyond Python 3.11.

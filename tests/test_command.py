@@ -177,7 +177,8 @@ def test_help_is_short_and_about_our_own_flags(command):
 
 def test_list_rules(command):
     rows = [line.split(maxsplit=2) for line in command("--list-rules").out.splitlines()]
-    assert rows == [[rule.name, "rounds" if rule.rounds else "exact", rule.description] for rule in fastsim.rules()]
+    assert [(name, text, kind != "exact") for name, kind, text in rows] == fastsim.rules()
+    assert {kind for _, kind, _ in rows} == {"exact", "rounds", "lossy"}
 
 
 def test_skip_turns_rules_off(command):

@@ -176,3 +176,6 @@ fires("transpose-into-gemm", "two products", MATRICES, f"{PRODUCT} y2 = MatMul(t
 declines(
     "transpose-into-gemm", "the Transpose stays", MATRICES, f"{PRODUCT} y2 = CumSum(t, 0)", because="read elsewhere"
 )
+
+HARDMAX = "a = Transpose<perm=[1,0]>(x) h = Hardmax<axis=1>(a) y = Transpose<perm=[1,0]>(h)"
+fires("cancel-transposes-across-sums", "a Hardmax, which ranks NaN by its place", "float[3,5] x", HARDMAX, "Hardmax")

@@ -25,7 +25,7 @@ pub static CANCEL_TRANSPOSES: Rule =
     Rule::pass("cancel-transposes", "Cancel Transposes across a region that can take another layout");
 pub static CANCEL_ACROSS_SUMS: Rule = Rule::pass(
     "cancel-transposes-across-sums",
-    "Also let such a region hold Softmax, and reductions, Pow, Min and Max of floats",
+    "Also let such a region hold Softmax, Hardmax, and reductions, Pow, Min and Max of floats",
 )
 .rounds();
 

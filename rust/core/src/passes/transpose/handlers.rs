@@ -46,12 +46,13 @@ impl<'g> Handler<'g> {
         Ok(Self { node, rank, axes })
     }
 
-    /// Whether a float result may change: by the order of a sum, by how a tie of 0.0 and -0.0 is broken, or because
-    /// runtimes cube by multiplying in some layouts only.
+    /// Whether a float result may change: by the order of a sum, by how a tie of 0.0 and -0.0 is broken or a
+    /// NaN is ranked, or because runtimes cube by multiplying in some layouts only.
     pub fn rounds(&self) -> bool {
         use Op::*;
         let op = self.node.op();
-        let is_sensitive = op.class() == Class::Reduce || matches!(op, LogSoftmax | Max | Min | Pow | Softmax);
+        let is_sensitive =
+            op.class() == Class::Reduce || matches!(op, Hardmax | LogSoftmax | Max | Min | Pow | Softmax);
         is_sensitive && !self.node.output().dtype().is_ok_and(|dtype| dtype.integer_range().is_some())
     }
 
