@@ -6,6 +6,7 @@ VENV := $(CURDIR)/.venv
 BIN := $(VENV)/bin
 DEVELOP := VIRTUAL_ENV="$(VENV)" "$(BIN)/maturin" develop --quiet --extras cpu
 export PYO3_PYTHON := $(BIN)/python
+export ORT_DISABLE_TELEMETRY ?= 1
 
 .PHONY: run test oldest lint format docs bench soak fuzz dist release checked
 

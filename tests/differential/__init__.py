@@ -7,3 +7,7 @@
 contract on one such case, `shrink` cuts a failing case down, and `campaign` does all this for many seeds, in
 `worker` processes that may die. A new rewrite needs a motif that writes its pattern and its near misses.
 """
+
+import os
+
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")

@@ -4,11 +4,16 @@ from __future__ import annotations
 
 import ctypes
 import math
+import os
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
+# onnxruntime reads this as it is imported. Otherwise it writes a device id, and queues events to send.
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+
+import numpy  # noqa: F401 (onnxruntime imports it from C, and prints a traceback if that fails)
 import onnxruntime as ort
 
 from fastsim.errors import OptionError
