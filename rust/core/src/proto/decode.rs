@@ -6,12 +6,13 @@ use bstr::ByteSlice;
 use indexmap::IndexMap;
 
 use super::bindings::Bindings;
+use super::duplicates::{self, Duplicates};
 use super::reader::{Field, Message, Reader};
 use super::{annotation, function, graph, model, opset, order};
 use crate::error::invalid;
 use crate::ir::{
     Declaration, Definition, Foreign, Function, Graph, Label, MAX_NESTING, Model, Name, NodeId, OpsetImport, ScopeId,
-    ValueId,
+    Tensor, ValueId,
 };
 use crate::weights::Source;
 use crate::{Host, Isolated, Result};
@@ -49,6 +50,8 @@ pub(super) struct Decoder<'h> {
     pub data_files: IndexMap<Name, (Arc<Source>, u64)>,
     /// If not, external tensors are placeholders.
     pub opens_data: bool,
+    /// The tensors that came from data files, which the small ones no longer show.
+    pub external: Vec<Tensor>,
 }
 
 #[derive(Default)]
@@ -58,6 +61,7 @@ struct Frame {
     reading: Option<NodeId>,
     /// Pairs of a node and a node of this scope that it or one of its subgraphs reads, grouped by the former.
     dependencies: Vec<(NodeId, NodeId)>,
+    duplicates: Duplicates,
 }
 
 /// The fields of a graph or function, which may come in any order and so are gathered before they are read.
@@ -74,7 +78,7 @@ struct Parts {
 impl<'h> Decoder<'h> {
     fn new(source: Arc<Source>, host: &'h dyn Host, opens_data: bool) -> Result<Self> {
         let (reader, (graph, frames, data_files)) = (Reader::new(source)?, Default::default());
-        Ok(Self { reader, host, graph, opset: 0, frames, data_files, opens_data })
+        Ok(Self { reader, host, graph, opset: 0, frames, data_files, opens_data, external: Vec::new() })
     }
 
     fn model(&mut self) -> Result<Model> {
@@ -191,6 +195,8 @@ impl<'h> Decoder<'h> {
         }
         parts.initializers.iter().try_for_each(|field| self.initializer(scope, field))?;
         self.nodes(scope, parts.nodes)?;
+        let duplicates = std::mem::take(&mut self.frame().duplicates);
+        duplicates::resolve(&mut self.graph, duplicates, &self.external)?;
         for field in &parts.outputs {
             let (name, declaration) = port(&mut self.reader, field)?;
             let Some(value) = self.look_up(&name) else { invalid!("the output {name:?} is not defined by any node") };
@@ -269,7 +275,11 @@ impl<'h> Decoder<'h> {
             invalid!("an input or an initializer has no name");
         }
         if !frame.names.insert(value) {
-            invalid!("the value {:?} is defined more than once", value.name());
+            let first = frame.names.get(&self.graph, value.name()).expect("the name is taken");
+            if value.scope().id != ScopeId::MAIN || value.is_input() {
+                invalid!("the value {:?} is defined more than once", value.name());
+            }
+            frame.duplicates.entry(first).or_default().push(value.id);
         }
         Ok(())
     }

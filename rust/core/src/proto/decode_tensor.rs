@@ -72,13 +72,16 @@ impl Decoder<'_> {
         if size.is_none() && (dtype.bits().is_some() || DType::U8.size_of(&dims).is_none()) {
             invalid!("the tensor {name:?} has impossible dims {dims:?}");
         }
+        let is_external = holders.is_external;
         let elements = self.elements(&name, dtype, size, holders)?;
         if let (Elements::Raw(raw) | Elements::Compact { raw, .. }, Some(size)) = (&elements, size)
             && raw.size() != size
         {
             invalid!("the tensor {name:?} has {} bytes, but {dtype} of dims {dims:?} takes {size}", raw.size());
         }
-        Ok(Tensor::from_parts(dtype, &dims, elements, name, unmodelled))
+        let tensor = Tensor::from_parts(dtype, &dims, elements, name, unmodelled);
+        self.external.extend(is_external.then(|| tensor.clone()));
+        Ok(tensor)
     }
 
     fn elements(&mut self, name: &Name, dtype: DType, size: Option<u64>, holders: Holders) -> Result<Elements> {

@@ -8,6 +8,7 @@ mod declaration;
 mod decode;
 mod decode_node;
 mod decode_tensor;
+mod duplicates;
 mod encode;
 mod encode_tensor;
 pub mod excerpt;
