@@ -9,6 +9,7 @@ import pytest
 
 import fastsim
 from fastsim.cli import main
+from files.models import PEAK_MEMORY, assert_one_line, run_command
 from harness import build, describe
 
 SILU = """\
@@ -137,6 +138,39 @@ def pair(name, old, new):
 def test_a_rule_that_loops_is_named(model, rules, message):
     with pytest.raises(fastsim.OptionError, match=message):
         fastsim.simplify(model, rules=rules)
+
+
+def test_a_loop_that_writes_much_is_refused_in_little_memory(tmp_path):
+    body = " ".join(f"v{at + 1} = Sin(v{at})" for at in range(200))
+    (tmp_path / "rules").write_text(pair("grow", "y = Sigmoid(x)", f"v0 = Sigmoid(x) {body} y = Cos(v200)"))
+    onnx.save(build("float[4] x", "y = Sigmoid(x)"), tmp_path / "in.onnx")
+    process = run_command(tmp_path / "in.onnx", "--rules", tmp_path / "rules", prelude=PEAK_MEMORY)
+    assert int(process.stdout.split()[-2]) < 200_000
+    assert process.returncode == 2
+    assert_one_line(process.stderr, "the rule grow loops", "may write 100016 nodes")
+
+
+def test_a_pattern_with_countless_ways_to_match_is_refused():
+    # Either operand of each Add in the model can go on with the pattern's chain, which never finds its Abs.
+    chain = "v0 = Abs(x) " + " ".join(f"v{at + 1} = Add(v{at}, x{at})" for at in range(24)) + " y = Add(v24, x24)"
+    inputs = ", ".join(["x", *(f"x{at}" for at in range(25))])
+    rules = pair("sum", chain, "y = Neg(x)").replace("(x) =>", f"({inputs}) =>")
+    sums = " ".join(f"v{at + 2} = Add(v{at}, v{at + 1})" for at in range(196))
+    with pytest.raises(fastsim.OptionError, match=r"the rule sum has too many ways to match.* 2019900 tries"):
+        fastsim.simplify(build("float[4] x", f"v0 = Sin(x) v1 = Cos(x) {sums} y = Neg(v197)"), rules=rules)
+
+
+def test_equal_operands_are_not_tried_both_ways():
+    def doubling(count):
+        return (
+            "v0 = Neg(x) "
+            + " ".join(f"v{at + 1} = Add(v{at}, v{at})" for at in range(count))
+            + f" y = Add(v{count}, v{count})"
+        )
+
+    rules = pair("sum", doubling(24), "y = Neg(x)")
+    result = fastsim.simplify(build("float[4] x", doubling(999)), rules=rules)
+    assert result.report.after.operators == {"Neg": 1}
 
 
 def test_a_rule_may_have_the_name_of_a_built_in_one(model):

@@ -7,12 +7,16 @@ mod conditions;
 mod draft;
 mod fit;
 mod lexer;
+mod limits;
 mod parse;
 mod search;
 mod side;
 
+use std::sync::Arc;
+
 use indexmap::IndexMap;
 
+use self::limits::Limits;
 use self::side::Side;
 use crate::infer::Inference;
 use crate::ir::{Graph, Model, Name, Node, OpsetImport};
@@ -41,6 +45,7 @@ pub struct OwnRules {
     pub rules: Vec<Rule>,
     /// The domains that the rules use, but for the default one.
     imports: Vec<OpsetImport>,
+    limits: Arc<Limits>,
     warnings: Vec<String>,
 }
 
@@ -59,7 +64,10 @@ impl OwnRules {
                 }));
             }
             let rule = match this.fit(&mut pair, model, opset) {
-                Ok(()) => Rule::own(name, pair.from.anchors(opset), move |node| pair.rewrite(node)),
+                Ok(()) => {
+                    let limits = this.limits.clone();
+                    Rule::own(name.clone(), pair.from.anchors(opset), move |node| pair.rewrite(&name, node, &limits))
+                }
                 Err(obstacle) => {
                     this.warnings.push(format!("the rule {name} was not tried: {obstacle}"));
                     Rule { name: name.into(), ..Rule::pass("", "") }
@@ -99,8 +107,9 @@ impl OwnRules {
     /// A built-in rule fires at an inner node of a pattern before the sweep gets to the last. So the user's rules
     /// see the graph first as it came, and then once it is tidied.
     pub fn go_first(&self, graph: &mut Graph, inference: &mut Inference, ledger: &mut Ledger) -> Result<()> {
-        let all = ledger.rules.clone();
+        let (all, (nodes, ..)) = (ledger.rules.clone(), graph.capacity());
         for companions in [&[], TIDYING].into_iter().filter(|_| self.rules.iter().any(Rule::is_own)) {
+            self.limits.scale_to(nodes);
             ledger.rules = all.only(|rule| rule.is_own() || companions.contains(&&*rule.name)).into();
             sweep(graph, inference, ledger)?;
         }
@@ -133,11 +142,12 @@ struct Pair {
 }
 
 impl Pair {
-    fn rewrite(&self, anchor: Node) -> Rewrite {
-        search::first(&self.from, anchor, |found| {
+    fn rewrite(&self, name: &str, anchor: Node, limits: &Limits) -> Rewrite {
+        let patch = search::first(&self.from, anchor, &|tries| limits.count_tries(name, tries), |found| {
             let attributes = conditions::hold(&self.from, found)?;
             draft::patch(self, found, &attributes)?.checked(anchor)
-        })
+        })?;
+        limits.count_nodes(name, anchor, self.to.values.len() - self.to.inputs).map(|()| patch)
     }
 
     fn validate(&self) -> Checked {

@@ -5,6 +5,8 @@ use crate::ir::{Known, Node, Op, Reason, Status, Tensor, User, Value, ensure, ma
 
 /// How many nodes one search may try. Each commutative node can double them.
 const MAX_TRIES: usize = 20_000;
+/// Passing over so many readers of a value takes about as long as one try.
+const READERS_PER_TRY: usize = 32;
 
 /// What stands for each call and each value of a function, as far as it is found.
 #[derive(Clone)]
@@ -48,10 +50,16 @@ impl<'g> Found<'g> {
 }
 
 /// The first match that ends at `anchor` and that `accept` takes, or else the first reason that it gave.
-pub fn first<'g, T>(side: &Side, anchor: Node<'g>, accept: impl Fn(&Found<'g>) -> Known<T>) -> Known<T> {
+/// `charge` is told of the tries beyond those that a straight match takes, and may end the search.
+pub fn first<'g, T>(
+    side: &Side,
+    anchor: Node<'g>,
+    charge: &dyn Fn(usize) -> Known<()>,
+    accept: impl Fn(&Found<'g>) -> Known<T>,
+) -> Known<T> {
     let (nodes, values) = (vec![None; side.calls.len()], vec![None; side.values.len()]);
     let nothing = Found { anchor, nodes, values, constants: Vec::new() };
-    let mut search = Search { side, accept: &accept, tries: 0 };
+    let mut search = Search { side, accept: &accept, charge, tries: 0 };
     any(side.roots().rev(), |root| search.place(&nothing, root, anchor))
 }
 
@@ -69,6 +77,7 @@ fn any<I, T>(choices: impl IntoIterator<Item = I>, mut attempt: impl FnMut(I) ->
 struct Search<'a, 'g, T> {
     side: &'a Side,
     accept: &'a dyn Fn(&Found<'g>) -> Known<T>,
+    charge: &'a dyn Fn(usize) -> Known<()>,
     tries: usize,
 }
 
@@ -80,7 +89,11 @@ impl<'g, T> Search<'_, 'g, T> {
         matches(node.scope() == found.anchor.scope() && !found.anchor.precedes(node) && !found.has(node))?;
         self.tries += 1;
         ensure(self.tries <= MAX_TRIES, "the search for its nodes has too many ways to go")?;
-        let is_commutative = commutes(node.op()) && call.inputs.len() == 2;
+        (self.charge)(usize::from(self.tries > 2 * self.side.calls.len()))?;
+        // Equal operands, on either side, would only repeat the search.
+        let is_commutative = commutes(node.op())
+            && matches!(call.inputs[..], [first, second] if first != second)
+            && node.optional_input(0) != node.optional_input(1);
         any([false, true].into_iter().filter(|&is_swapped| is_commutative || !is_swapped), |is_swapped| {
             let mut found = found.clone();
             found.nodes[at] = Some(node);
@@ -103,6 +116,7 @@ impl<'g, T> Search<'_, 'g, T> {
         };
         let readers = operand.uses().filter_map(|(user, _)| if let User::Node(id) = user { Some(id) } else { None });
         let mut readers: Vec<Node> = readers.map(|id| operand.graph.node(id)).collect();
+        (self.charge)(readers.len() / READERS_PER_TRY)?;
         readers.retain(|reader| reader.scope() == found.anchor.scope());
         readers.sort_by(|a, b| a.precedes(*b).cmp(&b.precedes(*a)));
         readers.dedup();

@@ -30,4 +30,4 @@ pub use scratch::Scratch;
 pub use source::{Source, Span};
 pub use splice::Splicer;
 pub use survey::{Spread, survey};
-pub use watch::{checkpoint, watching};
+pub use watch::{checkpoint, remember, watching};

@@ -33,7 +33,7 @@ pub fn checkpoint() -> Result<()> {
 }
 
 /// Hands `error` to the watch, if there is one, and returns an error to pass on in its place.
-pub(super) fn remember(error: Error) -> Error {
+pub fn remember(error: Error) -> Error {
     if !WATCH.is_set() {
         return error;
     }
