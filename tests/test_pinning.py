@@ -1,5 +1,7 @@
 """The options that change a model's inputs and outputs, or what is assumed of them."""
 
+import shlex
+
 import onnx
 import pytest
 
@@ -47,6 +49,49 @@ def test_outputs_follow_a_pinned_input(shape):
 )
 def test_shapes_as_people_type_them(command, argument):
     assert command(IMAGE, "--input-shape", argument)["y"] == [1, 3, 8, 9]
+
+
+@pytest.mark.parametrize("flag", ["--input-shape", "--overwrite-input-shape"])
+@pytest.mark.parametrize(
+    "line",
+    [
+        "data:0=1,3,8,9",
+        "data:0=[1,3,8,9]",
+        "data:0[1,3,8,9]",
+        "data:0=(1, 3, 8, 9)",
+        "data:0:[1, 3, 8, 9]",
+        "data:0=1x3x8x9",
+        "data:0:1X3X8X9",
+        "data:0:1*3*8*9",
+        "data:0:Nx3x8x9",
+        "1 3 8 9",
+        "\"'data:0':1x3x8x9\"",
+        "'data:0 = 1 3 8 9'",
+        """'{"data:0": [1, 3, 8, 9]}'""",
+    ],
+)
+def test_the_shapes_of_other_tools(command, flag, line):
+    assert command(IMAGE, flag, *shlex.split(line))["y"] == ["batch" if "N" in line else 1, 3, 8, 9]
+
+
+@pytest.mark.parametrize(
+    "text",
+    ["ids:1x2,cache:1x3", "ids[1,2],cache[1,3]", "ids:1,2;cache:1,3", "ids=1,2 cache=1,3", "ids(1,2) cache(1,3)"],
+)
+def test_several_shapes_in_one_argument(command, text):
+    assert command(DECODER, "--input-shape", text)["both"] == pinned(DECODER, input_shapes=text)["both"] == [1, 5]
+
+
+@pytest.mark.parametrize(
+    "text", ["data 1,3,8,9", "[1,3,8,9", "1,3,8,9)", "1,3,8px,9", "1,3,*,9", "1,3,8,9;", "n=1,3,h=8,9", "1,3,8x9,9"]
+)
+def test_a_slip_does_not_become_the_name_of_a_dim(command, text):
+    assert "error" in command(IMAGE, "--input-shape", text)
+
+
+@pytest.mark.parametrize("name", ["box2", "max_len", "x", "past + 1", "2*n", "Max(1, n)", "batch size"])
+def test_names_that_look_like_something_else(name):
+    assert pinned("(float[] x) => (float[] y) { y = Exp(x) }", input_shapes=f"x:{name}")["y"] == [name]
 
 
 def test_an_entry_may_be_a_name_or_leave_the_dim_alone(command):

@@ -17,6 +17,8 @@ Path: TypeAlias = str | os.PathLike[str]
 Shape: TypeAlias = Sequence[int | str | None]
 Names: TypeAlias = str | Iterable[str] | None
 
+_SIZE = r"-?\d+|\?"
+
 UNITS = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9, "ki": 2**10, "mi": 2**20, "gi": 2**30}
 IO_TYPES = (
     "float16",
@@ -116,36 +118,79 @@ def tolerance(value: Any) -> float:
 def shape(value: str | Iterable[Any]) -> Shape:
     """Sizes and dim names. -1, `?` and None leave a dim as it is. As text: `1,3,h,w`, `[1, 3]` or `1x3x224x224`."""
     if isinstance(value, str):
-        inner = value.strip().removeprefix("[").removesuffix("]").strip()
-        inner = inner[1:-1] if inner[:1] + inner[-1:] == "()" else inner
-        separator = "x" if re.fullmatch(r"[-\d?]+(\s*x\s*[-\d?]+)+", inner) else ","
-        value = inner.strip().removesuffix(",").split(separator) if inner else []
+        value = _entries(value)
     elif not isinstance(value, Iterable):
         raise OptionError(f"a shape must be a list of sizes, not {value!r}")
-    return [_entry(entry.strip() if isinstance(entry, str) else entry) for entry in value]
+    return [_entry(_unquoted(entry) if isinstance(entry, str) else entry) for entry in value]
+
+
+def _entries(sizes: str) -> list[str]:
+    sizes = _unquoted(sizes)
+    sizes = (sizes[1:-1] if sizes[:1] + sizes[-1:] in ("[]", "()") else sizes).strip()
+    factors = re.split(r"\s*[xX*\xd7]\s*", sizes)
+    numbers = sum(bool(re.fullmatch(_SIZE, factor)) for factor in factors)
+    # A name may hold an x too, as `box2` does.
+    is_product = numbers > 1 or all(re.fullmatch(rf"{_SIZE}|[A-Z]", factor) for factor in factors)
+    if is_product and all(re.fullmatch(rf"{_SIZE}|\w+", factor) for factor in factors):
+        return factors
+    if re.fullmatch(rf"({_SIZE})(\s+({_SIZE}))+", sizes):
+        return sizes.split()
+    # Not the comma of `Max(1, n)`.
+    return re.split(r",(?![^(]*\))", sizes.removesuffix(",")) if sizes else []
+
+
+def _unquoted(word: str) -> str:
+    word = word.strip()
+    return word[1:-1] if len(word) > 1 and word[0] == word[-1] in "'\"" else word
 
 
 def _entry(entry: Any) -> int | str | None:
-    if entry is None or (isinstance(entry, str) and entry in ("?", "None")):
+    if entry is None or (isinstance(entry, str) and entry in ("?", "None", "none", "null")):
         return None
     if isinstance(entry, str) and not re.fullmatch(r"[-+\d.\s]*", entry):
+        # Whatever was not understood would otherwise become the name of a dim, and pin nothing.
+        is_slip = re.search(r"""[=:;?'"\[\]{}]|\b\d+[^\W\d]|\w\s+\d|^[^(]*[,)]|\([^)]*$""", entry)
+        if is_slip or not re.search(r"[^\W\d]", entry):
+            raise OptionError(f"{entry!r} is neither a size nor the name of a dim; a shape looks like 1,3,h,w")
         return text(entry)
     size = integer(entry, "a size")
     return None if size == -1 else size
 
 
 def input_shapes(value: Mapping[str, Shape] | Shape | None) -> list[tuple[str, Shape]]:
-    """Shapes by input, or the shape of the only input."""
+    """Shapes by input, the shape of the only input, or what a command line would have."""
     if value is None:
         return []
+    is_text = isinstance(value, Sequence) and all(isinstance(it, str) and re.search(r"[:=\[]", it) for it in value)
+    if isinstance(value, str) or (is_text and value):
+        return named_shapes(names(value))  # type: ignore[arg-type]
     pairs = value.items() if isinstance(value, Mapping) else [("", value)]
     return [(text(name), shape(sizes)) for name, sizes in pairs]
 
 
 def named_shapes(arguments: Iterable[str]) -> list[tuple[str, Shape]]:
-    """Each is `NAME:SHAPE`, where the name may hold colons, or be left out."""
-    pairs = (argument.rpartition(":") for argument in arguments)
-    return [(text(name), shape(sizes)) for name, _, sizes in pairs]
+    """Each is `NAME:SHAPE`, `NAME=SHAPE` or `NAME[SHAPE]`, or several of those. The only name may be left out."""
+    whole: list[str] = []
+    for word in arguments:
+        # The shell splits `x:[1, 3]` and `1 3` at the spaces.
+        if whole and (whole[-1].endswith(",") or re.fullmatch(rf"(({_SIZE}) )+({_SIZE})", f"{whole[-1]} {word}")):
+            word = f"{whole.pop()} {word}"
+        whole.append(word)
+    pairs = []
+    for argument in (re.sub(r"^\s*\{(.*)\}\s*$", r"\1", argument) for argument in whole):
+        several = list(map(_name_and_sizes, re.split(r"[,;\s]+(?=[^,;\s:=\[\]()]+\s*[:=\[(])", argument)))
+        # Unless each part has a name, the separator belongs to one.
+        is_list = all(name and sizes.count("(") == sizes.count(")") for name, sizes in several)
+        pairs += several if is_list else [_name_and_sizes(argument)]
+    return [(text(_unquoted(name)), shape(sizes)) for name, sizes in pairs]
+
+
+def _name_and_sizes(argument: str) -> tuple[str, str]:
+    """The name may hold any of the signs itself, as `data:0` does."""
+    for form in (r"(.*)[:=]([^:=\[]*|\s*\[[^:=]*)", r"(.*)(\[.*\]|\([-\d?,\s]*\))\s*"):
+        if match := re.fullmatch(form, argument, re.DOTALL):
+            return match[1], match[2]
+    return "", argument
 
 
 def dims(value: Mapping[str, Any] | Names) -> list[tuple[str, int]]:
