@@ -129,23 +129,41 @@ def test_reused_weights_stay_shared(out):
     assert report.after.size == sum(map(len, snapshot(Path(out)).values()))
 
 
-def test_a_copy_spares_the_weights_of_a_model_that_is_there(export):
+@pytest.mark.parametrize("reader", ["other.onnx", "decoder.onnx.old"])
+def test_a_copy_spares_the_weights_of_a_model_that_stays(export, reader):
     fastsim.simplify(export, "out")
+    shutil.copy("out/onnx/decoder.onnx", f"out/onnx/{reader}")
     before = snapshot(Path("out"))
     with pytest.raises(fastsim.SaveError, match="a model keeps other weights there"):
         fastsim.simplify(export, "out", reuse_weights=True)
     assert snapshot(Path("out")) == before
 
 
+def test_killed_while_reused_weights_replace_those_of_the_old_model(export):
+    for step in itertools.count():
+        out = write(layers(5, width=48), Path(f"{step}/onnx/decoder.onnx"), "decoder.onnx_data")
+        process = run_command(export, step, "--reuse-weights", prelude=KILL_AT_STEP.format(step=step))
+        assert answer(out) in (answer(layers(5, width=48)), answer(layers(2)))
+        if process.returncode != -signal.SIGKILL:
+            break
+    assert process.returncode == 0, process.stderr
+    assert answer(out) == answer(layers(2))
+    assert listing(str(step)) == {*MODELS, *OTHERS, "onnx/decoder.onnx_data"}
+
+
+def test_more_models_than_the_soft_limit_on_open_files():
+    for number in range(150):
+        write(layers(), Path(f"many/{number}.onnx"))
+    prelude = "from resource import *; setrlimit(RLIMIT_NOFILE, (100, getrlimit(RLIMIT_NOFILE)[1]))"
+    process = run_command("many", "out", prelude=prelude)
+    assert process.returncode == 0, process.stderr
+    assert listing("out") == listing("many")
+
+
 def test_a_stale_data_file_gives_way(export):
     (export / "encoder.onnx.data").write_bytes(b"stale")
     fastsim.simplify(export, "out", weights="external")
     assert_simplified("out")
-
-
-def test_chunks_are_warned_of():
-    write(layers(), Path("web/model.onnx"), "model.onnx_data_1")
-    assert "use_external_data_format" in fastsim.simplify("web").report.warnings[0]
 
 
 def test_a_name_must_occur_in_some_model(capsys):

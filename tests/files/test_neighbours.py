@@ -79,6 +79,15 @@ def test_a_copy_of_the_input_keeps_its_weights_through_a_save_in_place(tmp_path,
     assert answer(path) == answer(tmp_path / name) == answer(layers())
 
 
+def test_offsets_in_a_genai_config_keep_their_bytes(tmp_path):
+    path = write(layers(), tmp_path / "model.onnx", "model.onnx.data")
+    (tmp_path / "genai_config.json").write_text('{"shared_initializers": [{"data_file": "model.onnx.data"}]}')
+    before = (tmp_path / "model.onnx.data").read_bytes()
+    fastsim.simplify(path, path)
+    assert (tmp_path / "model.onnx.data").read_bytes() == before
+    assert answer(path) == answer(layers())
+
+
 def test_neighbours_that_are_no_models_are_no_obstacle(tmp_path):
     out = write(layers(seed=1), tmp_path / "out.onnx", "out.onnx.data")
     (tmp_path / "text.onnx").write_text("no model")

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from fastsim import _core
 from fastsim.errors import ModelError, SaveError
 from fastsim.files import system
-from fastsim.files.loading import Input, is_within
+from fastsim.files.loading import Input, is_within, open_regular
 from fastsim.options import Path
 
 _IR_VERSION_TAG = b"\x08"
@@ -23,9 +23,19 @@ def temporary_name(path: str) -> str:
 
 
 class Destination:
-    def __init__(self, path: Path, source: Input, neighbours: Sequence[str] = ()) -> None:
-        """`neighbours` are models in other folders whose data files are to be spared too."""
-        self.neighbours = neighbours
+    def __init__(
+        self,
+        path: Path,
+        source: Input,
+        neighbours: Sequence[str] = (),
+        data_name: str | None = None,
+        reserved: Collection[str] = (),
+    ) -> None:
+        """`neighbours` are models in other folders whose data files are to be spared too.
+
+        `data_name` takes the place of the data file's usual name, and `reserved` are paths that others will write.
+        """
+        self.neighbours, self.data_name, self.reserved = neighbours, data_name, reserved
         self.given = os.path.expanduser(os.fsdecode(path))
         self.source = source
         folder, self.name = os.path.split(self.given)
@@ -57,7 +67,7 @@ class Destination:
         """The usual name of the data file, and the one to use, which differs if another model reads the usual one."""
         # transformers.js finds the weights by the name `model.onnx_data`.
         is_underscored = any(location.endswith(b".onnx_data") for location in self.source.data_files)
-        usual = name = self.name + ("_data" if is_underscored else ".data")
+        usual = name = self.data_name or self.name + ("_data" if is_underscored else ".data")
         number = 0
         while self._is_taken(os.path.join(self.folder, name), is_usual=name == usual):
             number += 1
@@ -65,8 +75,8 @@ class Destination:
         return usual, name
 
     def _is_taken(self, path: str, *, is_usual: bool) -> bool:
-        if not os.path.lexists(path):
-            return False
+        if path in self.reserved or not os.path.lexists(path):
+            return path in self.reserved
         is_input = self.source.path is not None and system.real_path(self.source.path) == system.real_path(path)
         is_ours = is_usual or system.real_path(path) in self.current_data()
         return is_input or os.path.isdir(path) or not is_ours or self._is_data_of_others(path)
@@ -82,30 +92,49 @@ class Destination:
         # A model may have any name, as `model.onnx.bak` has.
         files = {os.path.join(self.folder, name) for name in names if not re.search(TEMPORARY, name)}
         files -= {path, self.path, *(file.real_path for file in self.source.data_files.values())}
-        models = {*filter(None, [self.source.path]), *filter(_may_be_model, files), *self.neighbours}
+        models = {*filter(None, [self.source.path]), *filter(may_be_model, files), *self.neighbours}
         wanted = system.real_path(path)
+        if os.path.basename(path) in _read_by_offset(self.folder):
+            return True
         readers = (model for model in models if wanted in data_of(model))
-        return any(self.path not in (_entry(model), system.real_path(model)) for model in readers)
+        return any(self.path not in (entry(model), system.real_path(model)) for model in readers)
 
     def reused_locations(self) -> dict[bytes, bytes]:
         """For each data file of the input, how a model at the destination names it."""
         locations = {}
         for location, file in self.source.data_files.items():
-            problem = f"cannot reuse the weights in {file.real_path}"
             if not is_within(file.real_path, self.folder):
+                problem = f"cannot reuse the weights in {file.real_path}"
                 raise SaveError(f"{problem}: runtimes read only data that lies under the model's folder, {self.folder}")
-            if not (os.path.exists(file.real_path) and os.path.samestat(os.stat(file.real_path), file.status)):
-                raise SaveError(f"{problem}: that file has been replaced or removed since it was read")
             locations[location] = os.fsencode(os.path.relpath(file.real_path, self.folder).replace(os.sep, "/"))
         return locations
 
 
-def _entry(path: str) -> str:
+def _read_by_offset(folder: str) -> set[str]:
+    """The data files that onnxruntime-genai reads beside the models."""
+    try:
+        with open_regular(os.path.join(folder, "genai_config.json")) as file:
+            return set(map(os.fsdecode, re.findall(rb'"data_file"\s*:\s*"([^"]*)"', file.read())))
+    except (OSError, ValueError):
+        return set()
+
+
+def models_in(folder: str) -> list[str]:
+    """Under any name."""
+    try:
+        names = os.listdir(folder) if os.path.isdir(folder) else []
+    except OSError as error:
+        raise SaveError(f"cannot see what {folder} holds: {error.strerror}") from None
+    return list(filter(may_be_model, (os.path.join(folder, name) for name in names if not re.search(TEMPORARY, name))))
+
+
+def entry(path: str) -> str:
+    """Links are resolved in the folder alone."""
     folder, name = os.path.split(path)
     return system.as_stored(os.path.join(os.path.realpath(folder), name))
 
 
-def _may_be_model(path: str) -> bool:
+def may_be_model(path: str) -> bool:
     """Gigabytes of one byte can be valid protobuf. A model starts with its IR version, and goes on to another field."""
     if path.lower().endswith(".onnx"):
         return True
@@ -119,13 +148,15 @@ def _may_be_model(path: str) -> bool:
     return start[:1] == _IR_VERSION_TAG != start[2:]
 
 
-def data_of(model: str) -> set[str]:
-    """The real paths of a model's data files. What cannot be read as a model has none."""
-    if not os.path.isfile(model):
-        return set()
+def locations_of(model: str) -> list[str]:
+    """How a model names its data files. What cannot be read as a model has none."""
     try:
-        with system.open_to_read(model) as file:
-            locations = _core.data_locations(system.handle(file))
-        return {system.real_path(os.path.join(os.path.dirname(model), os.fsdecode(name))) for name in locations}
+        with open_regular(model) as file:
+            return [os.fsdecode(name) for name in _core.data_locations(system.handle(file)) if b"\0" not in name]
     except (ModelError, OSError, ValueError):
-        return set()
+        return []
+
+
+def data_of(model: str) -> set[str]:
+    """The real paths of a model's data files."""
+    return {system.real_path(os.path.join(os.path.dirname(model), name)) for name in locations_of(model)}

@@ -73,8 +73,9 @@ class Input:
             # Not `abspath`, which would resolve `link/..` otherwise than the system does.
             self.path = self.name if os.path.isabs(self.name) else os.path.join(os.getcwd(), self.name)
             with ExitStack() as opened:
-                file = opened.enter_context(_open_regular(self.path))
+                file = opened.enter_context(open_regular(self.path))
                 self._recognise(file.read(64))
+                system.make_room_to_copy(file)
                 self._status = os.fstat(file.fileno())
                 self._model = opened.pop_all()
         except (OSError, ValueError) as error:
@@ -100,7 +101,7 @@ class Input:
             if os.path.isabs(name) or not any(is_within(real_path, folder) for folder in folders):
                 raise ModelError(f"the data file {name!r} is outside the model's folder, or not named relative to it")
             self._data.close()
-            file = self._data.enter_context(_open_regular(real_path))
+            file = self._data.enter_context(open_regular(real_path))
             if file.read(len(LFS_POINTER)) == LFS_POINTER:
                 raise ModelError(f"the data file {name!r} is a Git LFS pointer: run `git lfs pull`")
             system.make_room_to_copy(file)
@@ -118,7 +119,7 @@ class Input:
                 raise ModelError("it was replaced while it was being read")
 
 
-def _open_regular(path: str) -> BinaryIO:
+def open_regular(path: str) -> BinaryIO:
     """Weights are read out of order and more than once, and opening a pipe could wait forever."""
     mode = os.stat(path).st_mode
     if not stat.S_ISREG(mode):

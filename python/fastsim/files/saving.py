@@ -4,23 +4,19 @@ from __future__ import annotations
 
 import os
 import stat
-from _thread import allocate_lock
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from typing import NamedTuple, TypeAlias
 
 from fastsim import _core
 from fastsim.errors import SaveError
 from fastsim.files import system
-from fastsim.files.destination import Destination, temporary_name
+from fastsim.files.destination import Destination, entry, temporary_name
 from fastsim.files.loading import Input
 from fastsim.options import Request, Weights
 
 # Told the bytes written and the bytes to write, every now and then.
 Progress: TypeAlias = Callable[[int, int], object]
-
-# Two savers must not leave the graph of one with the data of the other. This holds even where folders have no locks.
-_committing = allocate_lock()
 
 
 class Saved(NamedTuple):
@@ -40,60 +36,87 @@ class Transaction:
         self._staged: list[_Save] = []
         # The final name of each copy, by its temporary one.
         self._copies: dict[str, str] = {}
+        # Second names of those copies that replace the weights of a model which is being replaced too.
+        self._links: list[str] = []
 
     def __enter__(self) -> Transaction:
         return self
 
     def __exit__(self, *_: object) -> None:
         with system.uninterrupted():
-            for path in (*self._copies, *(path for save in self._staged for path in save.temporary)):
+            for path in (*self._copies, *self._links, *(path for save in self._staged for path in save.temporary)):
                 with suppress(OSError):
                     os.unlink(path)
 
-    def stage(self, model: _core.Model, destination: Destination, request: Request, progress: Progress) -> None:
-        """Write a model's files beside its destination, which stays as it is."""
+    def stage(self, model: _core.Model, destination: Destination, request: Request, progress: Progress) -> str:
+        """Write a model's files beside its destination, which stays as it is. Returns its new data file, if any."""
         save = _Save(model, destination, progress)
         self._staged.append(save)
         with _naming(destination.given):
             save.stage(request)
+        return save.data_path
 
-    def stage_copy(self, source: str, target: str) -> None:
-        """Copy a file beside `target`. Copies are committed ahead of the models, which may read them."""
+    def stage_copy(self, source: str, target: str, contents: bytes | None = None) -> None:
+        """Copy a file beside `target`, with other `contents` if they are given."""
         import shutil
 
         if os.path.isdir(target):
             raise SaveError(f"cannot write {target}: it is a folder")
         self._copies[temporary := temporary_name(target)] = target
         try:
-            shutil.copy(source, temporary)
+            if contents is None:
+                shutil.copy(source, temporary)
+            else:
+                with open(temporary, "xb") as file:
+                    shutil.copymode(source, temporary)
+                    file.write(contents)
+                    file.flush()
+                    system.sync(file.fileno())
         except OSError as error:
             raise SaveError(f"cannot copy {source} to {target}: {error.strerror or error}") from None
-
-    def will_write(self, path: str) -> bool:
-        """Whether a staged model has its data file there."""
-        folder, name = os.path.split(path)
-        return os.path.join(system.real_path(folder), name) in (save.data_path for save in self._staged)
 
     def commit(self) -> list[Saved]:
         """Put every staged model in place. The outcomes are in the order of staging."""
         folders = {save.destination.folder: save.destination for save in self._staged}
-        with _committing, ExitStack() as locks:
+        # Two savers must not leave the graph of one with the data of the other.
+        with system.taking_turns(), ExitStack() as locks:
             # In one order, so that two transactions cannot wait for each other.
             for folder, destination in sorted(folders.items()):
                 with _naming(destination.given):
                     locks.enter_context(system.locked(folder))
+            copies = {entry(target): temporary for temporary, target in self._copies.items()}
+            replaced = set(map(system.real_path, copies))
             for save in self._staged:
                 with _naming(save.destination.given):
                     save.prepare()
+                    if save.reused and not save.formerly_read.isdisjoint(replaced):
+                        save.bridge_to(copies, self._link)
             with system.uninterrupted():
-                for temporary, target in self._copies.items():
-                    with _naming(target):
-                        system.replace(temporary, target)
-                self._copies.clear()
-                for save in self._staged:
-                    with _naming(save.destination.given):
-                        save.commit()
+                self._rename()
         return [save.outcome() for save in self._staged]
+
+    def _link(self, copy: str) -> str:
+        self._links.append(link := temporary_name(self._copies[copy]))
+        os.link(copy, link)
+        return link
+
+    def _rename(self) -> None:
+        """A copy goes after the old models that read its target, and ahead of the new ones that do."""
+        links, self._links = self._links, []  # From here on, a model may read them.
+        for save in self._staged:
+            with _naming(save.destination.given):
+                if not save.reused:
+                    save.commit()
+                elif save.bridge:
+                    save.rename(save.bridge, save.destination.path)
+        for temporary, target in self._copies.items():
+            with _naming(target):
+                system.replace(temporary, target)
+        self._copies.clear()
+        for save in (save for save in self._staged if save.reused):
+            with _naming(save.destination.given):
+                save.rename(save.graph, save.destination.path)
+        self._links = links
 
 
 def wants_data_file(model: _core.Model, source: Input, weights: Weights) -> bool:
@@ -127,14 +150,18 @@ class _Save:
         self.size = 0
         # The temporary files, and the final name of the data. Each is empty where there is no such file.
         self.graph = self.data = self.bridge = self.data_path = ""
-        self.reused: set[str] = set()
+        self.reused: dict[bytes, bytes] = {}
         self.formerly_read: set[str] = set()
 
     def stage(self, request: Request) -> None:
         destination, source = self.destination, self.destination.source
         if request.reuse_weights and source.data_files:
-            encoded = self.model.encode(reused=destination.reused_locations())
-            self.reused = {file.real_path for file in source.data_files.values()}
+            for file in source.data_files.values():
+                if not (os.path.exists(file.real_path) and os.path.samestat(os.stat(file.real_path), file.status)):
+                    problem = f"cannot reuse the weights in {file.real_path}"
+                    raise SaveError(f"{problem}: that file has been replaced or removed since it was read")
+            self.reused = destination.reused_locations()
+            encoded = self.model.encode(reused=self.reused)
             self.size = sum(file.status.st_size for file in source.data_files.values())
         else:
             encoded, self.data_path = self.lay_out(request.weights)
@@ -172,6 +199,18 @@ class _Save:
             self.bridge = self.write(self.destination.path, interim.write_model, interim.model_bytes)
         self.model.ensure_unchanged()
 
+    def bridge_to(self, copies: Mapping[str, str], link: Callable[[str], str]) -> None:
+        """Write a graph that stands in while the data files that it reuses are replaced by `copies`."""
+        locations = dict(self.reused)
+        for old, new in self.reused.items():
+            if copy := copies.get(entry(self.path_of(new))):
+                locations[old] = os.path.join(os.path.dirname(new), os.fsencode(os.path.basename(link(copy))))
+        interim = self.model.encode(reused=locations)
+        self.bridge = self.write(self.destination.path, interim.write_model, interim.model_bytes)
+
+    def path_of(self, location: bytes) -> str:
+        return os.path.join(self.destination.folder, os.fsdecode(location))
+
     def commit(self) -> None:
         if self.bridge:
             self.data_path = self.replace_pair(self.bridge, self.graph, self.data, self.data_path)
@@ -182,7 +221,9 @@ class _Save:
 
     def outcome(self) -> Saved:
         given, name = self.destination.given, self.destination.name
-        read = {system.real_path(self.data_path)} if self.data_path else self.reused
+        read = set(
+            map(system.real_path, [self.data_path] if self.data_path else map(self.path_of, self.reused.values()))
+        )
         unread = filter(os.path.exists, sorted(self.formerly_read - read))
         notes = [f"{name} no longer reads {path}, which was left in place." for path in unread]
         beside = [os.path.join(os.path.dirname(given), os.path.basename(self.data_path))] if self.data_path else []

@@ -5,6 +5,7 @@ import os
 import signal
 import sys
 import time
+from _thread import allocate_lock
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from types import FrameType
@@ -19,6 +20,27 @@ LOCK_PATIENCE_SECONDS = 60
 # What asks a process to stop.
 STOP_SIGNALS = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP", "SIGBREAK") if hasattr(signal, name)]
 
+# The descriptors by which this process locks folders.
+_locks: set[int] = set()
+_turn = allocate_lock()
+
+
+def _forget_locks() -> None:
+    """A forked child inherits locks, but not the threads that would release them."""
+    global _turn
+    _turn = allocate_lock()
+    while _locks:
+        os.close(_locks.pop())
+
+
+if sys.platform != "win32":
+    os.register_at_fork(after_in_child=_forget_locks)
+
+
+def taking_turns() -> AbstractContextManager[bool]:
+    """Keep this process's other threads from committing, even where folders have no locks."""
+    return _turn
+
 
 def handle(file: BinaryIO) -> int:
     """The number by which the core knows an open file."""
@@ -30,7 +52,7 @@ def handle(file: BinaryIO) -> int:
 
 
 def make_room_to_copy(file: BinaryIO) -> None:
-    """Raise the limit on open files if a copy of `file` would come near it: each tensor may have its own data file."""
+    """Raise the limit on open files if a copy of `file` would come near it: a folder may hold thousands."""
     if sys.platform != "win32":
         import resource
 
@@ -115,7 +137,11 @@ def locked(folder: str) -> Iterator[None]:
             try:
                 descriptor = os.open(folder, os.O_RDONLY)
                 held.callback(os.close, descriptor)
+                _locks.add(descriptor)
+                held.callback(_locks.discard, descriptor)
                 _retry(lambda: fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB), BlockingIOError)
+                # Closing does not unlock while a child has a copy, as one that is forked from C does.
+                held.callback(fcntl.flock, descriptor, fcntl.LOCK_UN)
             except OSError as error:
                 if error.errno == errno.ETIMEDOUT:
                     raise

@@ -20,13 +20,6 @@ def is_model(name: str) -> bool:
     return name.lower().endswith(".onnx") and not os.path.basename(name).startswith("._")
 
 
-def models_in(folder: str) -> list[str]:
-    try:
-        return [os.path.join(folder, name) for name in os.listdir(folder) if is_model(name)]
-    except OSError as error:
-        raise SaveError(f"cannot see what {folder} holds: {error.strerror}") from None
-
-
 def list_files(root: str, *, without: str | None = None, follows_links: bool = True) -> list[str]:
     """Paths from `root` with `/` between their parts, in order. `without` is the real path of a folder to leave out."""
 

@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from fastsim import run
 from fastsim.errors import FastsimError, ModelError, RejectedError
 from fastsim.files import tree
+from fastsim.folders.contents import Contents
 from fastsim.folders.mirror import Mirror
 from fastsim.folders.requests import requests_for
 from fastsim.folders.result import FolderResult
@@ -23,12 +24,18 @@ def run_folder(folder: str, output: Path | None, request: Request, observer: run
     paths = {name: os.path.join(folder, name) for name in files if tree.is_model(name)}
     if not paths:
         raise ModelError(f"the folder {folder} holds no .onnx file")
+    contents = Contents(folder, files)
+    may_reuse = not (request.reuse_weights or request.is_lossy or request.weights == "inline")
+    reasons = {name: reason for name in paths if may_reuse and (reason := contents.reason_to_reuse(name))}
     results: dict[str, Result] = {}
     for name, own_request in requests_for(paths, request).items():
         observer.stage(name)
         with _naming(name, folder, results):
-            results[name], _ = run.simplify(paths[name], None, own_request, observer)
-    result = FolderResult(folder, results, request)
+            reusing = own_request.replace(reuse_weights=request.reuse_weights or name in reasons)
+            results[name], _ = run.simplify(paths[name], None, reusing, observer)
+        # Saved by itself, a model has no folder to agree with.
+        results[name]._request = own_request
+    result = FolderResult(folder, results, request, reasons)
     if mirror:
         result._save(mirror, None, observer)
     return result
@@ -42,6 +49,6 @@ def _naming(name: str, folder: str, earlier: dict[str, Result]) -> Iterator[None
         if not isinstance(error, ModelError):  # That names its file.
             error.args = (f"{name}: {error.args[0]}", *error.args[1:])
         if isinstance(error, RejectedError):
-            error._result = FolderResult(folder, earlier | {name: error._result}, error._result._request)
+            error._result = FolderResult(folder, earlier | {name: error._result}, error._result._request, {})
             error.report = error._result.report
         raise

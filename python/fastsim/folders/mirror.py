@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import filecmp
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 from fastsim import run
 from fastsim.errors import ModelError, OptionError, SaveError
 from fastsim.files import system, tree
-from fastsim.files.destination import Destination, data_of
+from fastsim.files.destination import Destination, data_of, entry, models_in
 from fastsim.files.loading import is_within
 from fastsim.files.saving import Transaction
+from fastsim.folders.contents import Contents, beside, updated_configs
 from fastsim.options import Path, Request
 from fastsim.result import Result
 
@@ -36,45 +37,68 @@ class Mirror:
         return os.path.join(self.output, *name.split("/"))
 
     def write(self, models: Mapping[str, tuple[Result, Request]], observer: run.Observer) -> list[str]:
-        """Returns the files that were copied."""
-        others = self._other_files(models)
+        """Returns the files that were copied or updated."""
+        contents = Contents(self.folder, self.files)
+        data = {name: {beside(name, os.fsdecode(it)) for it in models[name][0]._source.data_files} for name in models}
+        reusing = {name for name, (_, request) in models.items() if request.reuse_weights}
+        reused = set().union(*(data[name] for name in reusing))
+        staying = reused | {name for name in self.files if system.real_path(contents.path(name)) in contents.backups}
+        replaced = set().union(*data.values()) - staying
+        others = [name for name in self.files if not tree.is_model(name) and name not in replaced]
+        if self.is_in_place:
+            # A model that was a link is one no longer, and runtimes then refuse data that lies outside its folder.
+            others = [name for name in others if name in reused and os.path.islink(contents.path(name))]
         folders = {os.path.dirname(self.target(name)) for name in (*models, *others)}
         with tree.making_folders(sorted(folders)), Transaction() as transaction:
-            neighbours = [model for folder in folders for model in tree.models_in(folder)]
-            place = Destination if self.is_in_place else _BesideCopiedData
-            for name, (result, request) in models.items():
+            neighbours = [model for folder in folders for model in models_in(folder)]
+            lasting = {name: contents.lasting_name(name) for name in models if name in contents.locations}
+            reserved, written = set(map(self._entry, staying)), {}
+            # Those that keep the name of their data file choose first.
+            for name in (order := sorted(models, key=lambda name: not lasting.get(name))):
                 observer.stage(f"Saving {name}")
-                destination = place(self.target(name), result._source, neighbours)
-                transaction.stage(result._model, destination, request, observer.progress)
+                result, request = models[name]
+                place = _BesideCopiedData(self.target(name), result._source, neighbours, lasting.get(name), reserved)
+                reserved.add(path := transaction.stage(result._model, place, request, observer.progress))
+                if not (name in reusing and data[name]):
+                    written[name] = os.path.basename(path)
+            updated = updated_configs(contents, written)
             # A data file that no model reads, left by an earlier export, gives way to the new one of its name.
-            others = [name for name in others if not transaction.will_write(self.target(name))]
-            weights = set().union(*map(data_of, neighbours))
-            for name in others:
-                observer.stage(f"Copying {name}")
-                self._stage_copy(name, weights, transaction)
-            run.commit([result for result, _ in models.values()], transaction)
-        return [self.target(name) for name in others]
+            others = [it for it in others if it not in updated and (it in staying or self._entry(it) not in reserved)]
+            self._stage_copies(others, models, neighbours, transaction, observer)
+            for name, text in updated.items():
+                transaction.stage_copy(contents.path(name), self.target(name), text)
+            run.commit([models[name][0] for name in order], transaction)
+        return [self.target(name) for name in (*others, *updated)]
 
-    def _other_files(self, models: Mapping[str, tuple[Result, Request]]) -> list[str]:
-        """All but the models, and the data files that saving them replaces."""
-        if self.is_in_place:
-            return []
-        replaced = {
-            os.path.normpath(os.path.join(os.path.dirname(name), os.fsdecode(location)))
-            for name, (result, request) in models.items()
-            for location in result._source.data_files
-            if not request.reuse_weights
-        }
-        return [name for name in self.files if not tree.is_model(name) and os.path.normpath(name) not in replaced]
+    def _entry(self, name: str) -> str:
+        return entry(self.target(name))
 
-    def _stage_copy(self, name: str, weights: set[str], transaction: Transaction) -> None:
-        source, target = os.path.join(self.folder, name), self.target(name)
-        if not os.path.isfile(source):
-            cause = "it is not a regular file" if os.path.exists(source) else "it is a link that leads nowhere"
-            raise ModelError(f"cannot read {source}: {cause}")
-        if system.real_path(target) in weights and os.path.isfile(target) and not filecmp.cmp(source, target, False):
-            raise SaveError(f"cannot write {target}: a model keeps other weights there")
-        transaction.stage_copy(source, target)
+    def _stage_copies(
+        self,
+        names: list[str],
+        models: Iterable[str],
+        neighbours: list[str],
+        transaction: Transaction,
+        observer: run.Observer,
+    ) -> None:
+        """A copy may replace the weights of a model that is replaced too, but not of one that stays."""
+        readers = {model: data_of(model) for model in neighbours}
+        leaving = set(map(self._entry, (*models, *names)))
+        weights = set().union(*readers.values())
+        spared = set().union(*(read for model, read in readers.items() if entry(model) not in leaving))
+        for name in names:
+            observer.stage(f"Copying {name}")
+            source, target = os.path.join(self.folder, name), self.target(name)
+            if not os.path.isfile(source):
+                cause = "it is not a regular file" if os.path.exists(source) else "it is a link that leads nowhere"
+                raise ModelError(f"cannot read {source}: {cause}")
+            if system.real_path(target) in weights and os.path.isfile(target):
+                is_same = filecmp.cmp(source, target, shallow=False)
+                if is_same and not os.path.islink(target):
+                    continue
+                if not is_same and system.real_path(target) in spared:
+                    raise SaveError(f"cannot write {target}: a model keeps other weights there")
+            transaction.stage_copy(source, target)
 
 
 class _BesideCopiedData(Destination):

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from typing import NoReturn
@@ -20,11 +19,13 @@ from fastsim.steps import Step
 class FolderResult(Result):
     """What `simplify` returns for a folder. Its report has the totals, and each model's own under `models`."""
 
-    def __init__(self, folder: str, models: Mapping[str, Result], request: Request) -> None:
+    def __init__(self, folder: str, models: Mapping[str, Result], request: Request, reasons: Mapping[str, str]) -> None:
+        """`reasons` say why some models reuse their weights, although that was not asked for."""
         self.models = dict(models)
         """Each model's result, by its path in the folder."""
         self._folder = os.path.join(os.getcwd(), folder)
         self._request = request
+        self._reasons = reasons
         self._copied: list[str] = []
 
     def save(self, path: Path, *, weights: Weights | None = None) -> None:
@@ -34,6 +35,8 @@ class FolderResult(Result):
     def _save(self, mirror: Mirror, weights: Weights | None, observer: Observer) -> None:
         self._request.read({"weights": weights}).ensure_consistent()
         models = {name: (it, it._request.read({"weights": weights})) for name, it in self.models.items()}
+        for name in self._reasons if weights != "inline" else ():
+            models[name] = self.models[name], models[name][1].replace(reuse_weights=True)
         self._copied = mirror.write(models, observer)
 
     def to_proto(self) -> NoReturn:
@@ -42,18 +45,23 @@ class FolderResult(Result):
     @property
     def report(self) -> Report:
         reports = {name: result.report for name, result in self.models.items()}
-        shared, explanations = self._bytes_counted_again(), dict[str, tuple[Explanation, ...]]()
+        reusing = self.models if self._request.reuse_weights else self._reasons
+        shared, still_shared = self._bytes_counted_again(self.models), self._bytes_counted_again(reusing)
+        explanations = dict[str, tuple[Explanation, ...]]()
         for name, report in reports.items():
             for operator, groups in report.explanations.items():
                 explanations[operator] = (*explanations.get(operator, ()), *_within(name, groups))
         return Report(
             before=_sum([it.before for it in reports.values()], shared),
-            after=_sum([it.after for it in reports.values()], shared if self._request.reuse_weights else 0),
+            after=_sum([it.after for it in reports.values()], still_shared),
             rules=_sum_counts(it.rules for it in reports.values()),
             explanations=explanations,
             check=_worst_check(reports),
-            notes=(*_merged({name: it.notes for name, it in reports.items()}), *self._notes_on_sharing(shared)),
-            warnings=(*_merged({name: it.warnings for name, it in reports.items()}), *self._warnings_of_chunks()),
+            notes=(
+                *_merged({name: it.notes for name, it in reports.items()}),
+                *self._notes_on_weights(shared - still_shared),
+            ),
+            warnings=tuple(_merged({name: it.warnings for name, it in reports.items()})),
             files=(*(file for it in reports.values() for file in it.files), *self._copied),
             models=reports,
         )
@@ -77,27 +85,20 @@ class FolderResult(Result):
     def _name(self) -> str:
         return os.path.basename(os.path.normpath(self._folder))
 
-    def _bytes_counted_again(self) -> int:
+    def _bytes_counted_again(self, models: Iterable[str]) -> int:
         """Those of data files that several models read."""
-        files = [file for result in self.models.values() for file in result._source.data_files.values()]
+        files = [file for name in models for file in self.models[name]._source.data_files.values()]
         sizes = {file.real_path: file.status.st_size for file in files}
         return sum(file.status.st_size for file in files) - sum(sizes.values())
 
-    def _notes_on_sharing(self, shared: int) -> Iterator[str]:
-        if shared and not self._request.reuse_weights:
+    def _notes_on_weights(self, shared: int) -> Iterator[str]:
+        for name, reason in self._reasons.items():
+            yield f"{name}: Its data files stay as they are, because {reason}."
+        if shared:
             remedy = (
                 f"{self._request.spell('reuse_weights')} keeps them shared, which saves up to {format_bytes(shared)}"
             )
             yield f"Some models share a data file, and each result gets its own; {remedy}."
-
-    def _warnings_of_chunks(self) -> Iterator[str]:
-        for name, result in self.models.items():
-            is_chunked = any(re.search(rb"\.onnx_data_\d+$", location) for location in result._source.data_files)
-            if is_chunked and not self._request.reuse_weights:
-                yield (
-                    f"{name} has its weights in chunks, and the result has one data file: for transformers.js, set "
-                    f"use_external_data_format to 1, or pass {self._request.spell('reuse_weights')}"
-                )
 
 
 def _sum_counts(counts: Iterable[Mapping[str, int]]) -> dict[str, int]:
