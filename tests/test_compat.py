@@ -268,6 +268,29 @@ def test_slim_without_an_output_has_nothing_to_save_externally(model):
     assert os.listdir() == ["in.onnx"]
 
 
+def test_an_empty_tuple_asks_for_nothing():
+    model = onnx.parser.parse_model(
+        '<ir_version: 9, opset_import: ["": 18]> g (float[2] x) => (float[2] y) { y = Sin(x) }'
+    )
+    assert simplify(model, extra_optimizers=(), function_rewrite_rules=(), providers=("CPUExecutionProvider",))[1]
+
+
+@pytest.mark.parametrize(
+    ("name", "body", "kept"),
+    [
+        ("eliminate_nop_concat", "t = Concat<axis=0>(x)", "Concat"),
+        ("eliminate_nop_with_unit", "k = Constant<value_float=1.0>() t = Mul(x, k)", "Mul"),
+        ("eliminate_nop_reduce", "t = ReduceMax<axes=[0]>(x)", "ReduceMax"),
+        ("rewrite_where", "c = IsNaN(x) n = Not(c) s = Cos(x) t = Where(n, x, s)", "Not"),
+    ],
+)
+def test_skipping_one_of_onnxsims_passes(name, body, kept):
+    text = f'<ir_version: 9, opset_import: ["": 17]> g (float[1,2] x) => (float[1,2] y) {{ {body} y = Sin(t) }}'
+    for skipped in ([], [name]):
+        model, _ = simplify(onnx.parser.parse_model(text), skipped_optimizers=skipped)
+        assert any(node.op_type == kept for node in model.graph.node) == bool(skipped)
+
+
 def test_every_translation_names_rules_that_exist():
     tables = (like_onnxsim.OPTIMIZERS, like_onnxslim.OPTIMIZATIONS, like_onnxslim.PATTERNS)
     named = {rule for table in tables for group in table.values() for rule in group}

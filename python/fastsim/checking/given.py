@@ -1,8 +1,6 @@
 """Reads the inputs and shapes that the user gave, and refuses those that do not fit the model."""
 
 import os
-import zipfile
-import zlib
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -14,6 +12,7 @@ from fastsim.checking.interface import Settings
 from fastsim.checking.signature import fixed_size, tensor_type
 from fastsim.errors import OptionError
 from fastsim.files import walks
+from fastsim.files.arrays import read_npz
 
 
 class Given(NamedTuple):
@@ -39,7 +38,7 @@ def read_given(graph: GraphProto, settings: Settings) -> Given:
                 raise _MisfitError("a test shape needs the name of its input")
             value = _find(declared, name or required[0].name)
             given.shapes[value.name] = _checked_shape(value, tuple(shape))
-        for name, data in _load(settings.inputs, settings.purpose).items():
+        for name, data in _load(settings.inputs, declared).items():
             array = given.arrays[name] = _checked_array(_find(declared, name), data, settings.purpose)
             if given.shapes.setdefault(name, array.shape) != array.shape:
                 raise _MisfitError(f"the check input '{name}' does not have its test shape {list(given.shapes[name])}")
@@ -48,17 +47,15 @@ def read_given(graph: GraphProto, settings: Settings) -> Given:
     return given
 
 
-def _load(inputs: str | os.PathLike[str] | Mapping[str, ArrayLike] | None, purpose: str) -> Mapping[str, ArrayLike]:
+def _load(
+    inputs: str | os.PathLike[str] | Mapping[str, ArrayLike] | None, declared: dict[str, ValueInfoProto]
+) -> Mapping[str, ArrayLike]:
     if inputs is None or isinstance(inputs, Mapping):
         return inputs or {}
     try:
-        with open(inputs, "rb") as file:
-            if not zipfile.is_zipfile(file):
-                raise ValueError("it is not an .npz file; write one with numpy.savez(FILE, NAME=array)")
-            file.seek(0)
-            return dict(np.load(file, allow_pickle=False))
-    except (OSError, ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
-        raise _MisfitError(f"cannot read {purpose} inputs from {os.fspath(inputs)}: {error}") from None
+        return read_npz(os.fspath(inputs), lambda name: _find(declared, name))
+    except OptionError as error:
+        raise _MisfitError(error.args[0]) from None
 
 
 def _find(declared: dict[str, ValueInfoProto], name: str) -> ValueInfoProto:

@@ -21,7 +21,7 @@ def refuse_others(peer: str, given: Mapping[str, object], harmless: Mapping[str,
     for name, value in given.items():
         if name not in harmless:
             raise OptionError(f"fastsim does not take the argument {name} in place of {peer}: {SEE_DOCS}")
-        if value not in harmless[name]:
+        if (list(value) if isinstance(value, tuple | set | frozenset) else value) not in harmless[name]:
             raise OptionError(f"fastsim has nothing like {peer}'s {name}={value!r}: leave it out; {SEE_DOCS}")
 
 
@@ -40,6 +40,8 @@ def fixed_shapes(pairs: Iterable[tuple[str, Shape]]) -> dict[str, list[int]]:
     """Shapes to test at, which leave no dim open."""
     shapes = {}
     for name, shape in pairs:
+        if name in shapes:
+            raise OptionError(f"{repr(name) if name else 'the input'} is given two test shapes")
         shapes[name] = [size for size in shape if isinstance(size, int) and size >= 0]
         if len(shapes[name]) != len(shape):
             raise OptionError(f"the test shape of {repr(name) if name else 'the input'} needs a size for every dim")

@@ -128,9 +128,6 @@ def _checking(entries: Sequence[str]) -> dict[str, Any]:
 
 
 def _array(path: str) -> Any:
-    import numpy as np
+    from fastsim.files.arrays import read_npy
 
-    try:
-        return np.load(path, allow_pickle=False)
-    except (OSError, ValueError, EOFError) as error:
-        raise OptionError(f"cannot read the check input {path}: {error}") from None
+    return read_npy(path)
