@@ -260,7 +260,7 @@ def test_check_inputs_imply_a_check(command):
 
 @pytest.mark.parametrize("name", ["random", "malformed"])
 def test_what_could_not_be_checked_is_written_and_never_passes(command, name):
-    text = command(f"{name}.onnx out.onnx --check").out
+    text = command(f"{name}.onnx out.onnx --check", 4).out
     assert "could not be checked" in text
     assert "passed" not in text
     assert "Add" in operators()

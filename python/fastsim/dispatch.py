@@ -20,11 +20,11 @@ def carry_out(model: GivenModel, output: Path | None, request: Request, observer
     except RejectedError as error:
         try:
             # Off the error, which would otherwise keep the model's files open, and could not be pickled.
-            _write_page(vars(error).pop("_result"), request, error)
+            _write_page(vars(error).pop("_result"), model, output, request, error)
         except SaveError as failure:
             error.args = (*error.args, *failure.args)
         raise
-    _write_page(result, request)
+    _write_page(result, model, output, request)
     return result
 
 
@@ -36,8 +36,12 @@ def _run(model: GivenModel, output: Path | None, request: Request, observer: Obs
     return run(model, output, request, observer)
 
 
-def _write_page(result: Result, request: Request, rejection: RejectedError | None = None) -> None:
+def _write_page(
+    result: Result, model: GivenModel, output: Path | None, request: Request, rejection: RejectedError | None = None
+) -> None:
     if request.html is not None:
         from fastsim.page.document import render
 
-        reports.write(request.html, render(result, request, rejection))
+        reports.write(
+            request.spell("html"), request.html, reports.PAGE, model, output, render(result, request, rejection)
+        )

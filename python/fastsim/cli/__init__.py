@@ -15,7 +15,7 @@ from fastsim.files import reports, system
 from fastsim.options import Request
 from fastsim.report import Report, lines
 
-DONE, FAILED, USAGE, CHECK_FAILED, INTERRUPTED = 0, 1, 2, 3, 130
+DONE, FAILED, USAGE, CHECK_FAILED, UNCHECKED, INTERRUPTED = 0, 1, 2, 3, 4, 130
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -23,6 +23,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     if owns_process:
         # What is imported by now lives until the end, so no collection need look at it.
         gc.freeze()
+        # NumPy would start threads that we have no work for, and interrupt the process if one cannot start.
+        os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     terminal.prepare_streams()
     try:
         with system.stopping_as_interrupt():
@@ -32,6 +34,11 @@ def main(argv: Sequence[str] | None = None) -> int:
     except FastsimError as error:
         terminal.complain("error", str(error))
         return CHECK_FAILED if isinstance(error, CheckError) else USAGE if isinstance(error, OptionError) else FAILED
+    except (MemoryError, ImportError) as error:
+        # Under `ulimit -v`, a library that does not fit fails to import.
+        cause = "out of memory" if isinstance(error, MemoryError) else "cannot load a library"
+        terminal.complain("error", printable(": ".join([cause, *str(error).strip().splitlines()[-1:]])))
+        return FAILED
     except KeyboardInterrupt:
         terminal.complain("error", "interrupted")
         if owns_process:
@@ -68,13 +75,13 @@ def _list_rules() -> int:
 
 def _simplify(options: argparse.Namespace, request: Request) -> int:
     if options.json not in (None, "-"):
-        reports.ensure_harmless("--json", options.json, reports.JSON, options.input, options.output)
+        reports.ensure_harmless("--json", options.json, reports.JSON, options.input, options.output, request.html)
     observer = terminal.Terminal(-1 if options.quiet else options.verbose)
     try:
         report = carry_out(options.input, options.output, request, observer).report
     except RejectedError as error:
         try:
-            _write_json(error.report, options.json)
+            _write_json(error.report, options)
         except SaveError as failure:
             terminal.complain("error", str(failure))
         raise
@@ -82,22 +89,25 @@ def _simplify(options: argparse.Namespace, request: Request) -> int:
         observer.close()
     if options.verbose:
         observer.stage("Done")
-    _write_json(report, options.json)
+    _write_json(report, options)
     if not options.quiet:
         for warning in report.warnings:
             terminal.complain("warning", printable(warning))
         if options.json != "-":
             terminal.show(lines(report, verbosity=options.verbose))
+    if report.check and report.check.status == "unchecked":
+        terminal.complain("error", printable(f"the result could not be checked: {report.check.reason}"))
+        return UNCHECKED
     return DONE
 
 
-def _write_json(report: Report, path: str | None) -> None:
-    if path is None:
+def _write_json(report: Report, options: argparse.Namespace) -> None:
+    if options.json is None:
         return
     import json
 
     text = json.dumps(report.to_dict(), indent=2) + "\n"
-    if path == "-":
+    if options.json == "-":
         terminal.write(text)
     else:
-        reports.write(path, text)
+        reports.write("--json", options.json, reports.JSON, options.input, options.output, text)

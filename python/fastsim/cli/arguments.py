@@ -16,7 +16,7 @@ def parser() -> argparse.ArgumentParser:
         prog="fastsim",
         usage="fastsim IN [OUT] [options]",
         description="Simplify an ONNX model, or a folder of them. Without OUT, only report what would change.",
-        epilog="Exit status: 0 done, 1 refused or failed, 2 usage, 3 check failed. "
+        epilog="Exit status: 0 done, 1 refused or failed, 2 usage, 3 check failed, 4 done but could not be checked. "
         "onnxsim's common arguments work too: see docs/migrating.md.",
         allow_abbrev=False,
         # A stated width spares importing `shutil` to measure the terminal.

@@ -133,11 +133,15 @@ class Terminal(Observer):
             from rich import console, progress
 
             columns = (progress.BarColumn(), progress.DownloadColumn(), progress.TimeRemainingColumn())
-            self.bar = progress.Progress("Saving", *columns, console=console.Console(stderr=True), transient=True)
+            # It would refresh itself in a thread, which may not start.
+            self.bar = progress.Progress(
+                "Saving", *columns, console=console.Console(stderr=True), transient=True, auto_refresh=False
+            )
             self.bar.add_task("")
             with _remarking():
                 self.bar.start()
-        self.bar.update(self.bar.task_ids[0], completed=done, total=total)
+        with _remarking():
+            self.bar.update(self.bar.task_ids[0], completed=done, total=total, refresh=True)
 
     def close(self) -> None:
         if self.bar is not None:

@@ -24,7 +24,10 @@ def interruptibly(work: Callable[[], T], cancel: Callable[[], object] = lambda: 
         is_done.set()
 
     try:
-        threading.Thread(target=attempt, name="fastsim").start()
+        try:
+            threading.Thread(target=attempt, name="fastsim").start()
+        except RuntimeError:  # A limit on memory or on processes. The work needs no thread, only Ctrl-C does.
+            attempt()
         while not is_done.wait(_GLANCE_SECONDS):
             pass
     except BaseException:

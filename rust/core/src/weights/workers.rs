@@ -28,13 +28,12 @@ pub fn run<Job: Sync, Room: Default>(
         let mut room = Room::default();
         std::iter::from_fn(|| jobs.get(next.fetch_add(1, Relaxed))).try_for_each(|job| work(job, &mut room))
     };
-    if threads == 0 {
-        return worker();
-    }
     thread::scope(|scope| {
         let (sender, outcomes) = mpsc::channel();
-        for sender in std::iter::repeat_n(sender, threads) {
-            scope.spawn(move || sender.send(worker()));
+        let spawn = |sender: mpsc::Sender<_>| thread::Builder::new().spawn_scoped(scope, move || sender.send(worker()));
+        // Under a limit on memory or on processes, the system may start fewer.
+        if std::iter::repeat_n(sender, threads).flat_map(spawn).count() == 0 {
+            return worker();
         }
         loop {
             let outcome = match outcomes.recv_timeout(Duration::from_millis(50)) {
