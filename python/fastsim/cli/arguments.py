@@ -43,7 +43,7 @@ def parser() -> argparse.ArgumentParser:
 
 def _arity(option: Option) -> dict[str, Any]:
     if not option.metavar:
-        return {"action": "store_true"}
+        return {"action": argparse.BooleanOptionalAction if option.default else "store_true"}
     if option.takes_several:
         return {"metavar": option.metavar.removesuffix("..."), "nargs": "+", "action": "extend"}
     if option.metavar.startswith("["):

@@ -30,7 +30,7 @@ class Option(NamedTuple):
 
     @property
     def keyword_default(self) -> Any:
-        return self.default if self.metavar else False
+        return self.default if self.metavar else bool(self.default)
 
     def as_flag(self, name: str, values: Sequence[str]) -> str:
         flag = self.flag or f"--{name.replace('_', '-')}"

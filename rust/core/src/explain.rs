@@ -94,7 +94,7 @@ impl Explainer<'_> {
     /// A rule that matches, but is not allowed to run.
     fn withheld(&self, node: Node) -> Option<String> {
         let needs_opset = self.ledger.rules.tried_on(node.op()).find_map(|rule| {
-            let (op, opset) = rule.needs_beyond(node.opset()).filter(|_| rule.propose(node).is_ok())?;
+            let (op, opset) = rule.needs_opset(node.graph).filter(|_| rule.propose(node).is_ok())?;
             let article = if op == Op::Attention { "an" } else { "a" };
             Some(format!(
                 "it is part of {article} {}, which needs {}",

@@ -12,6 +12,7 @@ mod infer;
 pub mod ir;
 mod narrow;
 mod notes;
+mod ops;
 mod options;
 mod own_rules;
 mod passes;

@@ -12,7 +12,7 @@ use crate::{Host, Options, Report};
 const MAX_WARNINGS: usize = 10;
 
 /// What the passes came across, and the model no longer shows.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Findings {
     /// How many inputs with defaults became constants.
     pub fixed_defaults: usize,
@@ -58,7 +58,7 @@ impl Findings {
     fn out_of_reach(&self, host: &dyn Host) -> Option<String> {
         let offer = |(opset, name): &(i64, &str)| format!("{name} ({})", host.spell("opset", &[&opset.to_string()]));
         let offers: Vec<String> = self.out_of_reach.iter().map(offer).collect();
-        (!offers.is_empty()).then(|| format!("A higher opset would let fastsim recognise {}.", offers.join(", ")))
+        (!offers.is_empty()).then(|| format!("Asking for an opset would let fastsim recognise {}.", offers.join(", ")))
     }
 
     /// What the target's result needs or, without a target, which one would gain.

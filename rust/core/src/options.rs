@@ -52,8 +52,8 @@ options! {
         pub overwrite_fixed_dims: bool,
         /// Sizes by the name of their dim.
         pub dims: Vec<(String, i64)>,
-        /// Drops the assumption that dims of one name are equal.
-        pub distinct_dims: bool,
+        /// Whether dims of one name may differ.
+        pub distinct_dims: bool = true,
         /// Assumes that no dim of an input is 0.
         pub nonempty_dims: bool,
         /// Whether initializers that are also inputs are constants. By default, only if all of them are inputs.

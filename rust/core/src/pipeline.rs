@@ -1,14 +1,14 @@
 //! The order of the work.
 
 use crate::explain::{Explainer, Explanation};
-use crate::infer::Inference;
-use crate::ir::{self, Graph, Model, NEWEST_OPSET, OLDEST_OPSET, Op};
+use crate::infer::{Claim, Inference};
+use crate::ir::{self, Graph, Model, NEWEST_OPSET, OLDEST_OPSET, Op, ScopeId};
 use crate::narrow::Narrowing;
 use crate::notes::Findings;
 use crate::own_rules::OwnRules;
 use crate::passes::fold::{self, Budget};
 use crate::passes::sweep::sweep;
-use crate::passes::{annotate, dce, inline, interface, opset, transpose};
+use crate::passes::{annotate, dce, hypotheses, inline, interface, opset, tie, transpose};
 use crate::proto::Decoded;
 use crate::report::{Report, count_operators};
 use crate::rewrite::{Ledger, LoopWatch, Rule};
@@ -21,6 +21,10 @@ pub const MAX_SWEEPS: u64 = 200;
 /// No node is rewritten this often unless rules undo each other.
 const MAX_STEPS_PER_NODE: u64 = 64;
 
+/// Claims that are taken for proved, each with the scope in which it is.
+type Supposed = [(ScopeId, Claim)];
+
+#[derive(Clone)]
 pub struct Simplified {
     pub model: Model,
     pub report: Report,
@@ -80,7 +84,7 @@ impl Simplified {
         if let Some(opset) = options.opset.filter(|&opset| opset != stated) {
             dce::remove_dead_code(&mut self.model.graph, &mut self.ledger);
             if opset::should_simplify_first(&self.model, opset, options, host)? {
-                self.converge_built_in(self.budget(options), options, host)?;
+                self.converge_built_in(self.budget(options), &[], options, host)?;
             }
             self.convert_opset(opset, options, host)?;
         }
@@ -89,10 +93,10 @@ impl Simplified {
             self.simplify_losslessly(options, host)?;
             if let Some(narrowing) = narrowing {
                 narrowing.run(&mut self.model, &mut self.ledger, &mut self.report)?;
-                self.converge_built_in(Budget::new(0, None), options, host)?;
+                self.converge_built_in(Budget::new(0, None), &[], options, host)?;
             }
             interface::declare_outputs(&mut self.model, options, host)?;
-            annotate::annotate(&mut self.model.graph, options.distinct_dims, is_resized);
+            annotate::annotate(&mut self.model.graph, is_resized);
         } else {
             dce::remove_dead_code(&mut self.model.graph, &mut self.ledger);
             interface::declare_outputs(&mut self.model, options, host)?;
@@ -107,17 +111,50 @@ impl Simplified {
         Ok(())
     }
 
-    /// Only a model that has converged shows which operators of a higher opset it holds.
     fn simplify_losslessly(&mut self, options: &Options, host: &dyn Host) -> Result<()> {
         let budget = self.budget(options);
         self.own.add_imports(&mut self.model);
-        self.converge(budget, options, host)?;
+        self.converge(budget, &[], options, host)?;
         self.own.remove_unused_imports(&mut self.model);
+        let wants_attention =
+            options.opset.map_or_else(|| Profile::of(options.target).gains_by("Attention"), |it| it >= 23);
+        if !wants_attention {
+            return Ok(());
+        }
+        let mut supposed = hypotheses::for_attention(&self.model.graph);
+        while !supposed.is_empty() {
+            let mut trial = self.clone();
+            trial.ledger.limit = u64::MAX;
+            let proved = trial.grant_requests(budget, &supposed, options, host)?;
+            if proved.len() == supposed.len() {
+                if trial.ledger.steps > self.ledger.limit {
+                    break;
+                }
+                trial.ledger.limit = self.ledger.limit;
+                *self = trial;
+                return Ok(());
+            }
+            supposed = proved;
+        }
+        self.grant_requests(budget, &supposed, options, host).map(drop)
+    }
+
+    /// Writes the operators that an opset or a target was asked for. Returns those of `supposed` that the result proves.
+    fn grant_requests(
+        &mut self,
+        budget: Budget,
+        supposed: &Supposed,
+        options: &Options,
+        host: &dyn Host,
+    ) -> Result<Vec<(ScopeId, Claim)>> {
+        self.model.graph.policy.grants_requests = true;
+        let mut proved = self.converge_built_in(budget, supposed, options, host)?;
+        // Only a model that has converged shows which operators of a higher opset it holds.
         if let Some(opset) = self.opset_for_target(options, host)? {
             self.convert_opset(opset, options, host)?;
-            self.converge_built_in(budget, options, host)?;
+            proved = self.converge_built_in(budget, supposed, options, host)?;
         }
-        Ok(())
+        Ok(proved)
     }
 
     fn budget(&self, options: &Options) -> Budget {
@@ -153,22 +190,39 @@ impl Simplified {
     }
 
     /// Without the user's rules, which are written for the model at one opset and with its own types.
-    fn converge_built_in(&mut self, budget: Budget, options: &Options, host: &dyn Host) -> Result<()> {
+    fn converge_built_in(
+        &mut self,
+        budget: Budget,
+        supposed: &Supposed,
+        options: &Options,
+        host: &dyn Host,
+    ) -> Result<Vec<(ScopeId, Claim)>> {
         let built_in = self.ledger.rules.only(|rule| !rule.is_own()).into();
         let all = std::mem::replace(&mut self.ledger.rules, built_in);
-        let outcome = self.converge(budget, options, host);
+        let outcome = self.converge(budget, supposed, options, host);
         self.ledger.rules = all;
         outcome
     }
 
-    /// Sweeps until nothing changes. The passes that plan ahead run only then, on facts that are complete.
-    fn converge(&mut self, budget: Budget, options: &Options, host: &dyn Host) -> Result<()> {
+    /// Sweeps until nothing changes. The passes that plan ahead run only then, on facts that are complete. Returns
+    /// those of `supposed` that the result proves.
+    fn converge(
+        &mut self,
+        budget: Budget,
+        supposed: &Supposed,
+        options: &Options,
+        host: &dyn Host,
+    ) -> Result<Vec<(ScopeId, Claim)>> {
         let mut inference = Inference::new(&mut self.model.graph, &self.model.opset_imports, options, host);
+        inference.suppose(&mut self.model.graph, supposed);
         let (nodes, values, _) = self.model.graph.capacity();
         self.most_nodes = self.most_nodes.max(count_nodes(&self.model.graph));
         let asked_limit = self.ledger.limit;
         let most_steps = MAX_STEPS_PER_NODE * (nodes + values) as u64 + LoopWatch::STEPS;
         self.ledger.limit = asked_limit.min(self.ledger.steps + most_steps);
+        // Proofs outlive the nodes that gave them, until the graph is at rest. Then it is read afresh, as a second run would.
+        let mut fresh_at = supposed.is_empty().then_some(self.ledger.steps);
+        self.findings.out_of_reach.clear();
         self.own.go_first(&mut self.model.graph, &mut inference, &mut self.ledger)?;
         let (mut sweeps, mut watch) = (0, LoopWatch::new(LoopWatch::SWEEPS));
         loop {
@@ -176,17 +230,25 @@ impl Simplified {
             dce::remove_dead_code(graph, ledger);
             graph.policy.spare_nodes = self.most_nodes.saturating_sub(count_nodes(graph));
             let steps = ledger.steps;
-            self.findings.out_of_reach = sweep(graph, &mut inference, ledger)?;
+            let out_of_reach = sweep(graph, &mut inference, ledger)?;
             sweeps += 1;
             watch.count_round(ledger)?;
-            let mut has_more = false;
-            if ledger.steps == steps {
+            let mut has_more = inference.learn(graph) && sweeps < MAX_SWEEPS;
+            if ledger.steps == steps && !has_more {
                 has_more = fold::planned(graph, opset_imports, budget, &mut self.findings.obstacles, ledger, host)?;
             }
-            if ledger.steps == steps {
+            if ledger.steps == steps && !has_more {
                 transpose::cancel_transposes(graph, ledger);
             }
-            let has_converged = ledger.steps == steps && !has_more;
+            if ledger.steps == steps && !has_more {
+                tie::tie_weights(graph, ledger);
+            }
+            let mut has_converged = ledger.steps == steps && !has_more;
+            if has_converged {
+                self.findings.out_of_reach.extend(out_of_reach);
+                has_converged = fresh_at == Some(steps) || !inference.forget(graph);
+                fresh_at = Some(steps);
+            }
             if !has_converged && sweeps >= MAX_SWEEPS {
                 // One more sweep, which changes nothing, leaves every value with its facts.
                 ledger.limit = ledger.steps;
@@ -201,7 +263,7 @@ impl Simplified {
             self.findings.given_up_after = Some(sweeps);
         }
         self.ledger.limit = asked_limit;
-        Ok(())
+        Ok(supposed.iter().filter(|claim| inference.proves(&self.model.graph, claim)).cloned().collect())
     }
 
     fn verify(&self) {

@@ -9,7 +9,7 @@ use crate::Options;
 use crate::ir::Model;
 use crate::rewrite::{Ledger, Step};
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Report {
     /// Nodes by operator, in all scopes and functions. Operators outside the default domain carry their domain.
     pub before: BTreeMap<String, u64>,

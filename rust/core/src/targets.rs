@@ -26,11 +26,11 @@ pub static TARGETS: [Profile; 3] = [
         title: "onnxruntime",
         gains_by: &[Op::Attention, Op::LayerNormalization, Op::RMSNormalization, Op::RotaryEmbedding],
         has_runtime_operators: true,
-        off: &["group-norm"],
+        off: &[],
         on: &["residual-sum"],
         needs: first_onnxruntime,
     },
-    Profile { title: "OpenVINO", off: &["attention", "group-norm", "hard-sigmoid", "rotary-embedding"], ..STANDARD },
+    Profile { title: "OpenVINO", off: &["attention", "hard-sigmoid", "rotary-embedding"], ..STANDARD },
     Profile { title: "ncnn", off: &["attention", "rotary-embedding", "zero-state"], ..STANDARD },
 ];
 

@@ -44,7 +44,12 @@ pub fn policy(model: &Model, options: &Options) -> Result<Policy> {
     }
     options.keep.iter().try_for_each(|name| ensure_operator(model, name))?;
     let kept = Op::ALL.iter().copied().filter(|op| options.keep.iter().any(|name| name == op.name())).collect();
-    Ok(Policy { kept, reuses_data_files: options.reuse_weights, folds_quantize: options.fold_quantize, spare_nodes: 0 })
+    Ok(Policy {
+        kept,
+        reuses_data_files: options.reuse_weights,
+        folds_quantize: options.fold_quantize,
+        ..Policy::default()
+    })
 }
 
 /// A misspelt operator would be kept, or forbidden, without any effect.

@@ -53,7 +53,7 @@ impl Dim {
         let holds_for = |operand: &Dim| (&rest + operand * coefficient).is_nonnegative_within(depth - 1);
         match (function, coefficient > 0) {
             (Function::Max, true) | (Function::Min, false) => operands.iter().any(holds_for),
-            (Function::Max | Function::Min | Function::Broadcast, _) => operands.iter().all(holds_for),
+            (Function::Max | Function::Min | Function::Broadcast | Function::Or, _) => operands.iter().all(holds_for),
             // n - (d - 1) <= d * floor(n / d) <= n
             (Function::FloorDiv, adds) => operands[1].fixed().is_some_and(|divisor| {
                 let scaled = if adds { &operands[0] - (divisor - 1) } else { operands[0].clone() };
@@ -83,7 +83,7 @@ impl Dim {
     /// The size that broadcasting two sizes gives, or `None` if they conflict. It is not the maximum: 0 beats 1.
     pub fn broadcast(&self, other: &Self) -> Option<Self> {
         if self == other || *other == 1 {
-            return Some(self.clone());
+            return Some(if self == other { self.clone().within(other.bounds()) } else { self.clone() });
         }
         let never_one = |dim: &Dim| dim.bounds().min > 1 || *dim == 0;
         match (never_one(self), never_one(other)) {
@@ -101,7 +101,12 @@ impl Dim {
         let is_capped_member = |dim: &Dim| {
             dim.operands_of(Function::Min).is_some_and(|pair| pair[0].bounds().min >= 1 && set.contains(&pair[1]))
         };
-        let mut kept: Vec<Dim> = set.iter().filter(|dim| !is_capped_member(dim)).cloned().collect();
+        // So does `n or 768`, which conflicts with an `n` of 0.
+        let is_copied_member = |dim: &Dim| {
+            dim.operands_of(Function::Or).is_some_and(|pair| pair[1].bounds().min > 1 && set.contains(&pair[0]))
+        };
+        let mut kept: Vec<Dim> =
+            set.iter().filter(|dim| !is_capped_member(dim) && !is_copied_member(dim)).cloned().collect();
         Some(if kept.len() == 1 { kept.remove(0) } else { Self::apply(Function::Broadcast, kept).into_size() })
     }
 

@@ -1,6 +1,6 @@
 //! Symbolic integers: the one domain of shapes and of the contents of small integer tensors.
 //!
-//! A [`Dim`] is a polynomial in normal form over symbols and over floor-division, minimum, maximum and broadcast
+//! A [`Dim`] is a polynomial in normal form over symbols and over floor-division, minimum, maximum and a few other
 //! atoms, so equal dims are equal numbers in every run. Unequal dims may still be the same number: questions are
 //! answered yes, no or unknown. Whatever would overflow or grow too large becomes a fresh unknown.
 
@@ -9,18 +9,23 @@ mod compare;
 mod divide;
 mod formula;
 mod polynomial;
+mod substitute;
+mod symbol;
 #[cfg(test)]
 mod tests;
+mod zero;
 
 use std::ops::{Add, Mul, Neg, Sub};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
 
 pub use bounds::Bounds;
 use polynomial::{Atom, Polynomial, Term};
+pub use symbol::Symbol;
 
 /// The largest size that any axis is assumed to have.
 pub const MAX_SIZE: i64 = i32::MAX as i64;
+/// Up to here, float32 holds every whole number.
+pub const MAX_WHOLE_FLOAT: i64 = 1 << f32::MANTISSA_DIGITS;
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Dim(Form);
@@ -31,17 +36,15 @@ enum Form {
     Varying(Arc<Polynomial>),
 }
 
-/// An unknown integer. Only the order of symbols matters, and that is the order in which they were made.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Symbol {
-    id: u64,
-    /// The least that it can be if it is a size; `None` if it can be any integer.
-    least: Option<u8>,
-}
-
 impl From<i64> for Dim {
     fn from(value: i64) -> Self {
         Self(Form::Fixed(value))
+    }
+}
+
+impl From<Symbol> for Dim {
+    fn from(symbol: Symbol) -> Self {
+        Self::from_atom(Atom::Symbol(symbol))
     }
 }
 
@@ -57,21 +60,12 @@ impl Dim {
 
     /// A size that is equal to no other.
     pub fn fresh_size() -> Self {
-        Self::fresh(Some(0))
-    }
-
-    pub fn fresh_nonzero_size() -> Self {
-        Self::fresh(Some(1))
+        Symbol::fresh_size().into()
     }
 
     /// Any 64-bit integer. Arithmetic on it may wrap, and so gives another such integer.
     pub fn opaque() -> Self {
-        Self::fresh(None)
-    }
-
-    fn fresh(least: Option<u8>) -> Self {
-        static MADE: AtomicU64 = AtomicU64::new(0);
-        Self::from_atom(Atom::Symbol(Symbol { id: MADE.fetch_add(1, Ordering::Relaxed), least }))
+        Symbol::opaque().into()
     }
 
     pub fn fixed(&self) -> Option<i64> {
@@ -89,7 +83,7 @@ impl Dim {
     }
 
     pub fn is_opaque(&self) -> bool {
-        self.symbol().is_some_and(|symbol| symbol.least.is_none())
+        self.symbol().is_some_and(|symbol| symbol.bounds() == Bounds::ANY)
     }
 
     /// This number as the size of an axis of a tensor that exists, which bounds it.
@@ -105,6 +99,13 @@ impl Dim {
                 Atom::Apply(_, operands) => operands.iter().for_each(|operand| operand.for_each_symbol(visit)),
             }
         }
+    }
+
+    /// Whether every symbol that occurs is one that `is_wanted`.
+    pub fn has_only(&self, is_wanted: impl Fn(Symbol) -> bool) -> bool {
+        let mut holds = true;
+        self.for_each_symbol(&mut |symbol| holds &= is_wanted(symbol));
+        holds
     }
 
     pub fn product<'a>(dims: impl IntoIterator<Item = &'a Dim>) -> Self {

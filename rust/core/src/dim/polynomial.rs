@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use smallvec::{SmallVec, smallvec};
 
-use super::{Bounds, Dim, Form, MAX_SIZE, Symbol};
+use super::{Bounds, Dim, Form, Symbol};
 
 /// A dim with more terms and atoms than this is forgotten, which keeps every operation on dims cheap.
 const MAX_COMPLEXITY: usize = 96;
@@ -22,6 +22,8 @@ pub(super) enum Function {
     Max,
     /// Of a sorted set of sizes that are each 1 or the result.
     Broadcast,
+    /// Of a size, and the size that stands in where that is 0.
+    Or,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -73,8 +75,7 @@ impl Hash for Polynomial {
 impl Atom {
     fn bounds(&self) -> Bounds {
         let (function, operands) = match self {
-            Self::Symbol(Symbol { least: Some(least), .. }) => return Bounds { min: (*least).into(), max: MAX_SIZE },
-            Self::Symbol(_) => return Bounds::ANY,
+            Self::Symbol(symbol) => return symbol.bounds(),
             Self::Apply(function, operands) => (function, operands),
         };
         let (a, b) = (operands[0].bounds(), operands[1].bounds());
@@ -86,6 +87,7 @@ impl Atom {
             Function::Min => Bounds { min: a.min.min(b.min), max: a.max.min(b.max) },
             Function::Max => Bounds { min: a.min.max(b.min), max: a.max.max(b.max) },
             Function::Broadcast => operands.iter().map(Dim::bounds).fold(a, Bounds::hull),
+            Function::Or => Bounds { min: a.min.max(1), ..a }.hull(b),
         }
     }
 
@@ -128,7 +130,7 @@ impl Dim {
     /// Without what was learned about this one occurrence, which may hold only in the branch that it came from.
     pub fn unconditional(&self) -> Self {
         let atom = |atom: &Atom| match atom {
-            Atom::Symbol(_) => atom.clone(),
+            Atom::Symbol(symbol) => Atom::Symbol(symbol.unconditional()),
             Atom::Apply(function, operands) => {
                 Atom::Apply(*function, operands.iter().map(Self::unconditional).collect())
             }

@@ -15,7 +15,7 @@ enum Expression {
 fn expressions() -> impl Strategy<Value = Expression> {
     let leaf = prop_oneof![(-4..9i64).prop_map(Expression::Number), (0..3usize).prop_map(Expression::Size)];
     leaf.prop_recursive(4, 16, 2, |inner| {
-        (0..8u8, inner.clone(), inner).prop_map(|(kind, a, b)| Expression::Binary(kind, a.into(), b.into()))
+        (0..9u8, inner.clone(), inner).prop_map(|(kind, a, b)| Expression::Binary(kind, a.into(), b.into()))
     })
 }
 
@@ -39,6 +39,7 @@ fn compute(expression: &Expression, symbols: &[Dim], sizes: &[i64]) -> Option<(D
         4 => (a.truncating_div(&b), x.checked_div(y)?),
         5 => (a.minimum(&b), x.min(y)),
         6 => (a.maximum(&b), x.max(y)),
+        7 if x >= 0 && y >= 0 => (a.into_size().or(&b.into_size()), if x == 0 { y } else { x }),
         _ if x < 0 || y < 0 || (x != y && x != 1 && y != 1) => return None,
         _ => (a.into_size().broadcast(&b.into_size()).expect("the sizes agree"), if x == 1 { y } else { x }),
     })
@@ -54,6 +55,7 @@ fn evaluate(dim: &Dim, symbols: &[Dim], sizes: &[i64]) -> Option<i64> {
                 Function::FloorDiv => floor_div(values[0], values[1]),
                 Function::Min => values.into_iter().min(),
                 Function::Max => values.into_iter().max(),
+                Function::Or => values.into_iter().find(|&size| size != 0).or(Some(0)),
                 Function::Broadcast => values.into_iter().find(|&size| size != 1).or(Some(1)),
             }
         }
@@ -77,6 +79,13 @@ proptest! {
             prop_assert!(a.bounds().contains(Bounds::exactly(x)), "{a:?} does not contain {x}");
             prop_assert_ne!(a.less_than(&b), Some(x >= y));
             prop_assert_ne!(a.equals(&b), Some(x != y));
+            prop_assert!(x != 0 || y == 0 || !a.is_nonzero_if(std::slice::from_ref(&b)), "{a:?} is 0 and {b:?} is not");
+            let pinned = a.substitute(&|symbol| (symbols[0].symbol() == Some(symbol)).then(|| sizes[0].into()));
+            prop_assert!(evaluate(&pinned, &symbols, &sizes).is_none_or(|value| value == x), "{pinned:?} is not {x}");
+            if let Some((symbol, value)) = (&a - &b).solve().filter(|_| x == y) {
+                let sides = [symbol.into(), value].map(|dim| evaluate(&dim, &symbols, &sizes));
+                prop_assert!(sides.contains(&None) || sides[0] == sides[1], "{a:?} = {b:?} gave {sides:?}");
+            }
         }
     }
 }

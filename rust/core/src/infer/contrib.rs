@@ -13,17 +13,24 @@ pub fn shapes(node: Node) -> Option<Inferred<Shapes>> {
         broadcast_values(slots.iter().map(|&slot| operand(node, slot)).collect::<Inferred<Vec<_>>>()?.into_iter())
     };
     let shape = match node.op() {
-        BiasGelu | FastGelu | OrtDequantizeLinear | OrtGelu | OrtQuantizeLinear | OrtRotaryEmbedding
-        | QLinearLeakyRelu | QLinearSigmoid | QLinearSoftmax | QuickGelu => return Some(same_as_input(node, 1)),
+        BiasAdd | BiasGelu | BiasSoftmax | FastGelu | GroupNorm | Inverse | MoE | OrtDequantizeLinear | OrtGelu
+        | OrtQuantizeLinear | OrtRotaryEmbedding | QLinearLeakyRelu | QLinearSigmoid | QLinearSoftmax | QMoE
+        | QuickGelu => return Some(same_as_input(node, 1)),
+        SkipGroupNorm => return Some(same_as_input(node, 2)),
+        BiasSplitGelu => halved(node),
+        FusedConv => layers::convolution(node, 1),
+        FusedGemm => linear::gemm(node, 1),
+        OrtGridSample => layers::grid_sample(node),
         SkipLayerNormalization | SkipSimplifiedLayerNormalization => return Some(skip_normalization(node)),
         EmbedLayerNormalization => return Some(embedding(node)),
         OrtAttention | QAttention => return Some(packed_attention(node)),
         MultiHeadAttention => return Some(multi_head_attention(node)),
         GroupQueryAttention => return Some(group_query_attention(node)),
-        MatMulNBits => matmul_n_bits(node),
+        MatMulBnb4 if node.int("transB") == Some(0) => Err(Stuck::Unknown),
+        MatMulBnb4 | MatMulNBits => matmul_n_bits(node),
         GatherBlockQuantized => gather_block_quantized(node),
-        DynamicQuantizeMatMul | MatMulIntegerToFloat => linear::matmul_of(node, 0, 1),
-        FusedMatMul => fused_matmul(node),
+        DynamicQuantizeMatMul | GemmFastGelu | MatMulIntegerToFloat => linear::matmul_of(node, 0, 1),
+        FusedMatMul | TransposeMatMul => fused_matmul(node),
         QGemm => linear::gemm(node, 3),
         QLinearAdd | QLinearMul => broadcast(&[0, 3]),
         QLinearWhere => broadcast(&[0, 1, 4]),
@@ -38,6 +45,11 @@ pub fn shapes(node: Node) -> Option<Inferred<Shapes>> {
 
 fn stated(node: Node, attribute: &str) -> Inferred<Dim> {
     node.int(attribute).map(Dim::from).ok_or(Stuck::Unknown)
+}
+
+fn halved(node: Node) -> Inferred {
+    let (last, lead) = node.input(0).shape()?.split_last().ok_or(Stuck::Unknown)?;
+    Ok([lead, &[last.floor_div(&2.into())]].concat())
 }
 
 fn matmul_n_bits(node: Node) -> Inferred {

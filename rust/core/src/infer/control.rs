@@ -64,6 +64,7 @@ impl Inference<'_> {
             dtype: initial.fact().dtype.or(declared(*input).dtype),
             shape: initial.fact().shape.clone(),
             contents: None,
+            is_loose_scalar: false,
             container: declared(*input).container.or(initial.fact().container),
         };
         let first: Vec<Fact> = iteration.initial.iter().zip(&iteration.carried).map(first_trip).collect();
@@ -78,7 +79,10 @@ impl Inference<'_> {
             if assumed.iter().all(|fact| fact.shape.is_none()) {
                 return Ok(());
             }
+            // What is claimed on these facts may not hold in later trips.
+            let claimed = self.claims.len();
             self.scope(graph, body)?;
+            self.claims.truncate(claimed);
             let mut is_stable = true;
             for ((assumed, first), &returned) in assumed.iter_mut().zip(&first).zip(&returned) {
                 is_stable &= !widen(assumed, first, graph.value(returned).fact());

@@ -6,28 +6,24 @@ use crate::ir::{DType, Node, Op, Param, Slicing, Value, normalize_axis};
 
 pub fn concat<'g>(node: Node, operands: impl Iterator<Item = Value<'g>> + Clone) -> Inferred {
     let shapes: Vec<&[Dim]> = operands.clone().filter_map(|operand| operand.shape().ok()).collect();
-    let mut result = shapes.first().ok_or(Stuck::Unknown)?.to_vec();
-    let axis = normalize_axis(node.int("axis").ok_or(Stuck::Conflict("its axis is missing"))?, result.len())?;
-    for shape in &shapes[1..] {
-        require(shape.len() == result.len(), "its inputs differ in rank")?;
-        let (length, added) = (result[axis].clone(), &shape[axis]);
-        for (index, (joined, dim)) in result.iter_mut().zip(*shape).enumerate() {
-            // onnxruntime does not look at the other dims of an empty operand, and caches are fed so.
-            *joined = match joined.fixed().or(dim.fixed()) {
-                _ if index == axis => &length + added,
-                _ if joined == dim || *added == 0 => continue,
-                _ if length == 0 => dim.clone(),
-                Some(_) => joined.unify(dim).ok_or(SHAPES_CONFLICT)?,
-                None if length.is_nonzero() => continue,
-                None if added.is_nonzero() => dim.clone(),
-                None => Dim::fresh_size(),
-            };
+    let (&first, is_whole) = (shapes.first().ok_or(Stuck::Unknown)?, shapes.len() == operands.count());
+    let axis = normalize_axis(node.int("axis").ok_or(Stuck::Conflict("its axis is missing"))?, first.len())?;
+    require(shapes.iter().all(|shape| shape.len() == first.len()), "its inputs differ in rank")?;
+    // onnxruntime takes the other dims from the first operand that has elements, or else from the first. It does not
+    // look at those of an empty one, and caches are fed so.
+    let filled: Vec<&[Dim]> = shapes.iter().copied().filter(|shape| shape.iter().all(Dim::is_nonzero)).collect();
+    let decides = |later: &&[Dim]| first.iter().all(|dim| dim.is_nonzero_if(later));
+    let is_first_taken = || first[axis].is_nonzero() || shapes[1..].iter().all(decides);
+    let dim = |at: usize| match &filled[..] {
+        _ if at == axis && is_whole => Ok(shapes.iter().fold(Dim::ZERO, |sum, shape| sum + &shape[at])),
+        _ if at == axis => Ok(Dim::fresh_size()),
+        [one, others @ ..] => {
+            others.iter().try_fold(one[at].clone(), |it, next| it.unify(&next[at])).ok_or(SHAPES_CONFLICT)
         }
-    }
-    if shapes.len() < operands.count() {
-        result[axis] = Dim::fresh_size();
-    }
-    Ok(result)
+        [] if is_whole && (shapes.iter().all(|it| it[at] == first[at]) || is_first_taken()) => Ok(first[at].clone()),
+        [] => Ok(Dim::fresh_size()),
+    };
+    (0..first.len()).map(dim).collect()
 }
 
 pub fn split(node: Node) -> Inferred<Shapes> {

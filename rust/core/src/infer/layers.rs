@@ -3,7 +3,7 @@
 use smallvec::smallvec;
 
 use super::{Inferred, Shapes, Stuck, fresh_sizes, operand, require, same_as_input};
-use crate::dim::Dim;
+use crate::dim::{Dim, MAX_WHOLE_FLOAT};
 use crate::ir::{Node, Op, normalize_axes};
 
 /// How a convolution or a pool moves along one spatial axis.
@@ -66,6 +66,10 @@ pub fn convolution(node: Node, weight: usize) -> Inferred {
     shape[1] = weight[0].clone();
     for (size, window) in shape[2..].iter_mut().zip(windows(node, &weight[2..])?) {
         *size = if pads_to_same(node) { size.ceil_div(window.stride) } else { window.positions(size) };
+        // onnxruntime refuses an image that is smaller than the kernel.
+        if size.bounds().max > 0 {
+            *size = size.clone().into_nonzero_size();
+        }
     }
     Ok(shape)
 }
@@ -190,7 +194,14 @@ fn scaled(size: &Dim, scale: f64) -> Dim {
         Some(size) if (size as f64 * scale) as i64 == (size as f32 * scale as f32) as i64 => {
             ((size as f64 * scale) as i64).into()
         }
-        None if (scale * FINEST).fract() == 0.0 => (size * (scale * FINEST) as i64).floor_div(&(FINEST as i64).into()),
+        None if scale == 1.0 => size.clone(),
+        // Otherwise float32 may round the size or the product.
+        None if (scale * FINEST).fract() == 0.0
+            && (size * (scale * FINEST) as i64).is_at_most(&MAX_WHOLE_FLOAT.into()) =>
+        {
+            (size * (scale * FINEST) as i64).floor_div(&(FINEST as i64).into())
+        }
+        None if scale >= 1.0 && size.is_nonzero() => Dim::fresh_size().into_nonzero_size(),
         _ => Dim::fresh_size(),
     }
 }

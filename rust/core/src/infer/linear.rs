@@ -83,18 +83,22 @@ pub fn einsum(node: Node) -> Inferred {
     Ok(shape)
 }
 
-/// Not left to the `onnx` package, which takes a dynamic dim here for 0.
-pub fn attention(node: Node) -> Inferred<Shapes> {
-    // Batch, heads, length and head size, whether or not the heads have an axis of their own.
-    let by_head = |slot: usize, heads: &str| match (node.input(slot).shape()?, node.int(heads).map(Dim::from)) {
+/// The batch, heads, length and head size of an Attention's operand, whether or not the heads have their own axis.
+pub fn by_head(node: Node, slot: usize) -> Inferred<[Dim; 4]> {
+    let heads = node.int(if slot == 0 { "q_num_heads" } else { "kv_num_heads" }).map(Dim::from);
+    match (node.input(slot).shape()?, heads) {
         ([batch, heads, length, size], _) => Ok([batch, heads, length, size].map(Dim::clone)),
         ([batch, length, width], Some(heads)) => {
             Ok([batch.clone(), heads.clone(), length.clone(), width.floor_div(&heads)])
         }
         _ => Err(Stuck::Unknown),
-    };
-    let [batch, heads, length, key_size] = by_head(0, "q_num_heads")?;
-    let [_, cached_heads, new, value_size] = by_head(2, "kv_num_heads")?;
+    }
+}
+
+/// Not left to the `onnx` package, which takes a dynamic dim here for 0.
+pub fn attention(node: Node) -> Inferred<Shapes> {
+    let [batch, heads, length, key_size] = by_head(node, 0)?;
+    let [_, cached_heads, new, value_size] = by_head(node, 2)?;
     let total = match node.optional_input(4).map(|past| past.shape()) {
         None => new,
         Some(Ok([_, _, past, _])) => past + new,

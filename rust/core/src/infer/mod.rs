@@ -3,27 +3,30 @@
 //! A fact holds in every run in which the original model gets as far as computing the value. There is one file
 //! for each family of operators. Where onnxruntime and the specification differ, the answer is unknown.
 
+mod claims;
 mod contents;
 mod contrib;
 mod control;
 mod dtypes;
-mod hints;
 mod indexing;
+mod inputs;
 mod layers;
 mod linear;
 pub mod movement;
 mod outside;
+mod proofs;
 mod views;
 
 use rustc_hash::FxHashMap;
 use smallvec::{SmallVec, smallvec};
 
+pub use self::claims::Claim;
 pub use self::indexing::slice_extent;
-pub use self::views::shape_axes;
+use self::proofs::Proofs;
+pub use self::views::{open_axis, shape_axes};
 use crate::dim::Dim;
 use crate::ir::{
-    Class, Fact, Graph, Known, MAX_RANK, Name, Node, NodeId, Op, OpsetImport, Origin, Reason, ScopeId, Shape, Status,
-    Value, ValueId,
+    Class, Fact, Graph, Known, MAX_RANK, Node, NodeId, Op, OpsetImport, Reason, ScopeId, Shape, Status, Value, ValueId,
 };
 use crate::{Host, Options, Result};
 
@@ -47,47 +50,55 @@ type Facts = SmallVec<[Fact; 1]>;
 pub struct Inference<'h> {
     host: &'h dyn Host,
     imports: Vec<OpsetImport>,
-    /// The symbol for each name among the dims of the inputs.
-    named_dims: FxHashMap<Name, Dim>,
+    /// The facts of the inputs as they are declared.
+    inputs: Vec<(ValueId, Fact)>,
+    proofs: Proofs,
+    /// What the nodes inferred since the last [`Self::learn`] demand of the dims.
+    claims: Vec<(ScopeId, Claim)>,
     /// What the host has answered, by question.
     answers: FxHashMap<Vec<u8>, Option<Vec<u8>>>,
 }
 
 impl<'h> Inference<'h> {
-    /// Gives the model's inputs their facts, which never change.
+    /// Gives the model's inputs their facts.
     pub fn new(graph: &mut Graph, imports: &[OpsetImport], options: &Options, host: &'h dyn Host) -> Self {
-        let mut this =
-            Self { host, imports: imports.to_vec(), named_dims: Default::default(), answers: Default::default() };
-        for input in graph.main().inputs().map(|input| input.id).collect::<Vec<_>>() {
-            this.input(graph, input, options);
-        }
+        let (inputs, (proofs, claims, answers)) = (inputs::declared(graph, options), Default::default());
+        let this = Self { host, imports: imports.to_vec(), inputs, proofs, claims, answers };
+        this.bind_inputs(graph);
         this
     }
 
-    fn input(&mut self, graph: &mut Graph, input: ValueId, options: &Options) {
-        let declaration = graph.value(input).declaration().cloned().unwrap_or_default();
-        let fresh = if options.nonempty_dims { Dim::fresh_nonzero_size } else { Dim::fresh_size };
-        let shape = declaration.shape().filter(|shape| shape.len() <= MAX_RANK).map(|shape| {
-            let dims = shape.iter().enumerate().map(|(axis, declared)| {
-                let dim = match (declared.extent.size(), declared.extent.name()) {
-                    (Some(size), _) => size.into(),
-                    (_, Some(name)) if !options.distinct_dims => {
-                        self.named_dims.entry(name.clone()).or_insert_with(fresh).clone()
-                    }
-                    _ => fresh(),
-                };
-                if let Some(symbol) = dim.symbol() {
-                    graph.origins.entry(symbol).or_insert(Origin {
-                        input,
-                        axis,
-                        name: declared.extent.name().cloned(),
-                    });
-                }
-                dim
-            });
-            dims.collect()
-        });
-        graph.set_fact(input, Fact { shape, ..Fact::of_type(&declaration) });
+    /// Takes in what the nodes inferred so far prove. Says whether anything was news, so that they may know more now.
+    pub fn learn(&mut self, graph: &mut Graph) -> bool {
+        let is_news = self.proofs.add_all(graph, self.claims.drain(..));
+        if is_news {
+            self.bind_inputs(graph);
+        }
+        is_news
+    }
+
+    /// Takes these for proved until [`Self::forget`].
+    pub fn suppose(&mut self, graph: &mut Graph, claims: &[(ScopeId, Claim)]) {
+        self.claims.extend_from_slice(claims);
+        self.learn(graph);
+    }
+
+    pub fn proves(&self, graph: &Graph, (scope, claim): &(ScopeId, Claim)) -> bool {
+        self.proofs.imply(graph.scope(*scope), claim)
+    }
+
+    /// Goes back to the declarations. Says whether more than those was known.
+    pub fn forget(&mut self, graph: &mut Graph) -> bool {
+        let knew_more = !std::mem::take(&mut self.proofs).is_empty();
+        self.bind_inputs(graph);
+        knew_more
+    }
+
+    fn bind_inputs(&self, graph: &mut Graph) {
+        for (input, mut fact) in self.inputs.iter().cloned() {
+            self.proofs.refine(graph.main(), &mut fact);
+            graph.set_fact(input, fact);
+        }
     }
 
     /// Infers every node of a scope whose inputs have their facts.
@@ -118,19 +129,25 @@ impl<'h> Inference<'h> {
     pub fn node(&mut self, graph: &mut Graph, id: NodeId) -> Result<()> {
         let node = graph.node(id);
         let facts = match node.op() {
-            Op::Unknown if node.domain() == "ai.onnx.ml" => self.ask_onnx(node)?.unwrap_or_else(|| self.hints(node)),
-            Op::Unknown => self.hints(node),
+            Op::Unknown if node.domain() == "ai.onnx.ml" => self.ask_onnx(node)?.unwrap_or_else(|| stated_types(node)),
+            Op::Unknown => stated_types(node),
             op => match facts(node) {
                 Some(Ok(facts)) => facts,
                 Some(Err(conflict)) => {
-                    let hints = self.hints(node);
+                    let types = stated_types(node);
                     graph.set_status(id, Status::Malformed(conflict));
-                    hints
+                    types
                 }
                 None if op.is_standard(node.opset()) => self.ask_onnx(node)?.unwrap_or_default(),
-                None => self.hints(node),
+                None => stated_types(node),
             },
         };
+        let (node, mut facts) = (graph.node(id), facts);
+        claims::of(node, facts.first(), &mut |claim| self.claims.push((node.scope().id, claim)));
+        // In the main graph the inputs bring in what is proved of their symbols. A result of control flow has lost it.
+        if node.scope().id != ScopeId::MAIN || node.op().is_control_flow() || self.proofs.has_formulas() {
+            facts.iter_mut().for_each(|fact| self.proofs.refine(node.scope(), fact));
+        }
         let mut facts = facts.into_iter();
         let outputs = graph.node(id).output_slots().len();
         for slot in 0..outputs {
@@ -141,6 +158,19 @@ impl<'h> Inference<'h> {
         }
         Ok(())
     }
+}
+
+/// All that is believed of what a model states about an unknown operator. Runtimes check types, but never shapes.
+fn stated_types(node: Node) -> Facts {
+    let fact = |output: Value| {
+        let as_output = output.is_output().then(|| output.scope().declared_outputs().find(|(it, _)| *it == output));
+        match output.declaration().filter(|it| it.is_typed()).or(as_output.flatten().map(|(_, declared)| declared)) {
+            // A rewrite wrote this node, and left it the facts of the value that it replaced.
+            _ if node.operation().op == Op::Unknown && output.dtype().is_ok() => output.fact().clone(),
+            stated => stated.map(Fact::of_type).unwrap_or_default(),
+        }
+    };
+    node.output_slots().map(|output| output.map(fact).unwrap_or_default()).collect()
 }
 
 fn check_form(node: Node) -> Known<()> {
@@ -179,10 +209,19 @@ fn facts(node: Node) -> Option<std::result::Result<Facts, &'static str>> {
     let fact = |slot: usize| {
         let shape = shapes.get(slot).filter(|shape| shape.len() <= MAX_RANK).cloned();
         let mut fact = Fact::tensor(dtypes::of_output(node, slot), shape);
+        fact.is_loose_scalar = fact.shape.is_none() && yields_loose_scalar(node);
         fact.contents = contents::of_output(node, shapes.get(..slot).unwrap_or_default(), &fact).ok();
         fact
     };
     Some(Ok((0..node.output_slots().len()).map(fact).collect()))
+}
+
+fn yields_loose_scalar(node: Node) -> bool {
+    let is_scalar = |input: Value| input.fact().is_loose_scalar || input.rank() == Ok(0);
+    match node.op().class() {
+        Class::Unary => is_scalar(node.input(0)),
+        class => class == Class::Broadcast && node.inputs().all(is_scalar),
+    }
 }
 
 fn shapes(node: Node) -> Option<Inferred<Shapes>> {
@@ -282,8 +321,15 @@ fn require(holds: bool, conflict: &'static str) -> Inferred<()> {
 
 const SHAPES_CONFLICT: Stuck = Stuck::Conflict("the shapes of its inputs conflict");
 
-fn broadcast_values<'g>(mut values: impl Iterator<Item = Value<'g>>) -> Inferred {
-    values.try_fold(Vec::new(), |shape, value| broadcast(&shape, value.shape()?).ok_or(SHAPES_CONFLICT))
+fn broadcast_values<'g>(values: impl Iterator<Item = Value<'g>>) -> Inferred {
+    let (mut shape, mut has_loose_scalar) = (Vec::new(), false);
+    for value in values {
+        match value.fact().is_loose_scalar {
+            true => has_loose_scalar = true,
+            false => shape = broadcast(&shape, value.shape()?).ok_or(SHAPES_CONFLICT)?,
+        }
+    }
+    if has_loose_scalar && shape.is_empty() { Err(Stuck::Unknown) } else { Ok(shape) }
 }
 
 /// `None` if the shapes conflict.

@@ -5,22 +5,26 @@ use crate::dim::Dim;
 use crate::ir::{Known, Node, Op, Param};
 
 pub fn reshape(node: Node) -> Inferred {
-    let (target, source) = (node.input(1).elements()?, node.input(0).shape().ok());
+    let loose = node.input(0).fact().is_loose_scalar.then_some(&[Dim::ONE][..]);
+    let (target, source) = (node.input(1).elements()?, node.input(0).shape().ok().or(loose));
     let copies_zero = !node.flag("allowzero");
     let resolve = |(axis, entry): (usize, &Dim)| match (entry.fixed(), source) {
+        (Some(..-1), _) => Err(Stuck::Conflict("its target has a negative size")),
+        (Some(-1), _) => Ok(Dim::ONE),
         (Some(0), Some(source)) if copies_zero => {
             source.get(axis).cloned().ok_or(Stuck::Conflict("it copies a dim that is not there"))
         }
-        (Some(0), None) if copies_zero => Ok(Dim::fresh_size()),
-        (Some(..-1), _) => Err(Stuck::Conflict("its target has a negative size")),
-        (Some(-1), _) => Ok(Dim::ONE),
-        // By assumption an entry computed from dims means that size, and is neither "copy" nor "the rest".
-        (None, _) if entry.bounds().max <= 0 => Ok(Dim::fresh_size()),
-        _ => Ok(entry.clone().into_size()),
+        _ if !entry.is_nonnegative() => Ok(Dim::fresh_size()),
+        _ if !copies_zero || entry.is_nonzero() => Ok(entry.clone().into_size()),
+        (_, Some(source)) => Ok(computed_size(&target, axis, source)),
+        (_, None) => Ok(Dim::fresh_size()),
     };
     let mut shape: Vec<Dim> = target.iter().enumerate().map(resolve).collect::<Inferred<_>>()?;
     require(target.iter().filter(|entry| **entry == -1).count() <= 1, "its target has -1 twice")?;
     if let Some(open) = target.iter().position(|entry| *entry == -1) {
+        if copies_zero {
+            shape = shape.into_iter().map(Dim::into_nonzero_size).collect();
+        }
         shape[open] = source.map_or_else(Dim::fresh_size, |source| remainder(source, &shape));
     }
     let counts = source.and_then(|source| Dim::product(source).fixed().zip(Dim::product(&shape).fixed()));
@@ -28,13 +32,36 @@ pub fn reshape(node: Node) -> Inferred {
     Ok(shape)
 }
 
-/// The size that -1 stands for. The Reshape ran, so the `others` are not 0, and they cancel.
+/// Where a Reshape has the -1 that fails if any of its other sizes is 0. With `allowzero`, onnxruntime makes one up.
+pub fn open_axis(reshape: Node) -> Option<usize> {
+    let target = reshape.input(1).contents().ok().filter(|_| !reshape.flag("allowzero"))?;
+    target.iter().position(|entry| *entry == -1)
+}
+
+/// The size that an entry gives which may be 0, and then copies the dim that is there.
+fn computed_size(target: &[Dim], axis: usize, source: &[Dim]) -> Dim {
+    let entry = target[axis].clone().into_size();
+    let Some(copied) = source.get(axis..=axis) else { return entry.into_nonzero_size() };
+    // A copy is no concern if it would ask for elements of a source that has none.
+    let is_filled = |at: usize| {
+        let is_nonzero = |dim: &Dim| dim.is_nonzero_if(copied);
+        target[at].is_nonnegative() && (is_nonzero(&target[at]) || source.get(at).is_some_and(is_nonzero))
+    };
+    if entry.is_nonzero_if(source) && (0..target.len()).all(is_filled) { entry } else { entry.or(&copied[0]) }
+}
+
+/// The size that -1 stands for.
 fn remainder(source: &[Dim], others: &[Dim]) -> Dim {
-    let mut source: Vec<&Dim> = source.iter().collect();
-    let mut cancel =
-        |other: &&Dim| source.iter().position(|dim| dim == other).map(|index| source.remove(index)).is_some();
-    let divisor = Dim::product(others.iter().filter(|other| !cancel(other)));
-    if others.contains(&Dim::ZERO) { Dim::fresh_size() } else { Dim::product(source).floor_div(&divisor) }
+    let (mut source, mut divisor) = (source.to_vec(), Dim::ONE);
+    for other in others {
+        match source.iter().position(|dim| dim == other) {
+            Some(index) => drop(source.remove(index)),
+            None => divisor = divisor * other,
+        }
+    }
+    // Beside a 0, onnxruntime leaves every empty axis out of the division.
+    let is_sure = others.iter().all(Dim::is_nonzero) || (divisor.is_nonzero() && source.iter().all(Dim::is_nonzero));
+    if is_sure && !others.contains(&Dim::ZERO) { Dim::product(&source).floor_div(&divisor) } else { Dim::fresh_size() }
 }
 
 pub fn flatten(node: Node) -> Inferred {

@@ -41,7 +41,7 @@ pub struct Port {
     pub is_constant: bool,
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct Recording {
     /// Each node touched. Unless it is new, with its position and how it was before.
     touched: IndexMap<NodeId, Option<(u64, Sketch)>>,

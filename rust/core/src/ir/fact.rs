@@ -17,6 +17,8 @@ pub struct Fact {
     pub shape: Option<Shape>,
     /// Row-major. Present only with a fixed shape.
     pub contents: Option<Arc<[Dim]>>,
+    /// Whether it has one element, as a scalar or as `[1]`. Callers feed a scalar either way, so it has no shape.
+    pub is_loose_scalar: bool,
     /// Present only if the value is not a tensor.
     pub container: Option<Container>,
 }
@@ -73,6 +75,7 @@ impl Fact {
             dtype: self.dtype.or(other.dtype),
             shape,
             contents: self.contents.clone().filter(is_shared),
+            is_loose_scalar: self.is_loose_scalar && other.is_loose_scalar,
             container: self.container.filter(|_| self.container == other.container),
         }
     }

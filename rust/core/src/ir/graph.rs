@@ -10,10 +10,10 @@ use super::effect::Recording;
 use super::{
     Attribute, Declaration, Fact, Name, NodeId, Op, Place, Policy, ScopeId, SparseTensor, Tensor, Unmodelled, ValueId,
 };
-use crate::dim::Symbol;
+use crate::dim::{Dim, Symbol};
 use crate::weights::Scratch;
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Graph {
     pub(super) nodes: Vec<NodeData>,
     pub(super) values: Vec<ValueData>,
@@ -35,10 +35,13 @@ impl AsMut<Self> for Graph {
     }
 }
 
+#[derive(Clone)]
 pub struct Origin {
     pub input: ValueId,
     pub axis: usize,
     pub name: Option<Name>,
+    /// The first dim of that name.
+    pub namesake: Symbol,
 }
 
 /// What a node does, apart from what it does it to.
@@ -95,6 +98,7 @@ pub(super) struct Edge {
     pub position: u32,
 }
 
+#[derive(Clone)]
 pub struct Output {
     pub(super) edge: Edge,
     /// `None` for a value that is no output, but must keep its name because an annotation refers to it.
@@ -112,6 +116,7 @@ pub(super) enum State {
 /// Every pass walks all of these, and takes about as long as fetching them does.
 const _: () = assert!(size_of::<NodeData>() <= 128 && size_of::<ValueData>() <= 144);
 
+#[derive(Clone)]
 pub(super) struct NodeData {
     pub operation: Operation,
     pub inputs: SmallVec<[Option<Edge>; 3]>,
@@ -128,6 +133,7 @@ pub(super) struct NodeData {
     pub position: u64,
 }
 
+#[derive(Clone)]
 pub(super) struct ValueData {
     pub name: Name,
     pub definition: Definition,
@@ -141,7 +147,7 @@ pub(super) struct ValueData {
     pub declaration: Option<Arc<Declaration>>,
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct ScopeData {
     pub owner: Option<NodeId>,
     pub inputs: Vec<ValueId>,
@@ -177,6 +183,11 @@ impl Operation {
 }
 
 impl Graph {
+    /// What `dim` is if the inputs' dims of one name are equal.
+    pub fn by_name(&self, dim: &Dim) -> Dim {
+        dim.substitute(&|symbol| Some(self.origins.get(&symbol)?.namesake.into()))
+    }
+
     /// Makes room for so many more nodes, each with one output.
     pub fn reserve(&mut self, nodes: usize) {
         self.nodes.reserve(nodes);

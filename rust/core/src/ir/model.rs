@@ -2,6 +2,7 @@
 
 use super::{Attribute, Foreign, Graph, Name, ScopeId, Unmodelled};
 
+#[derive(Clone)]
 pub struct Model {
     pub graph: Graph,
     pub ir_version: i64,
@@ -20,6 +21,7 @@ pub struct OpsetImport {
     pub unmodelled: Unmodelled,
 }
 
+#[derive(Clone)]
 pub struct Function {
     pub id: Foreign,
     /// A scope of the model's graph that no node owns.

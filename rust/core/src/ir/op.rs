@@ -142,7 +142,14 @@ operators! {
     }
     "com.microsoft" {
         Other [1..=2] -> 1: BiasGelu, FastGelu, OrtGelu = "Gelu", QuickGelu;
-        Other [2..=2] -> 1: FusedMatMul;
+        Other [1..=1] -> 1: Inverse;
+        Other [2..=2] -> 1: BiasSoftmax, BiasSplitGelu, FusedMatMul, OrtGridSample = "GridSample",
+            TransposeMatMul;
+        Other [2..=3] -> 1: FusedGemm, GemmFastGelu;
+        Other [2..=4] -> 1: FusedConv;
+        Other [3..=3] -> 1: BiasAdd, GroupNorm, MatMulBnb4;
+        Other [3..=5] -> 2: SkipGroupNorm;
+        Other [3..=MANY] -> 1: MoE, QMoE;
         Other [2..=3] -> 1: OrtDequantizeLinear = "DequantizeLinear", OrtQuantizeLinear = "QuantizeLinear";
         Other [3..=7] -> 1: DynamicQuantizeMatMul, GatherBlockQuantized, MatMulIntegerToFloat, MatMulNBits;
         Other [4..=4] -> 1: OrtRotaryEmbedding = "RotaryEmbedding";

@@ -1,6 +1,6 @@
 //! The order of a scope's nodes: a linked list, with positions that tell in O(1) which of two comes first.
 
-use super::{Graph, Node, NodeId, Scope, ScopeId, User};
+use super::{Graph, Node, NodeId, Scope, ScopeId, User, Value};
 
 /// The room left after a node that is appended, and after one that is pushed along to make room.
 const WIDE_GAP: u64 = 1 << 32;
@@ -22,6 +22,17 @@ impl Node<'_> {
 
     pub(super) fn position(self) -> u64 {
         self.graph.nodes[self.id.index()].position
+    }
+}
+
+impl Value<'_> {
+    /// For a node that is to compute this constant: right before its only reader, so that a runtime which goes in
+    /// order holds one such result at a time.
+    pub fn place_before_readers(self) -> Place {
+        match self.uses().collect::<Vec<_>>()[..] {
+            [(User::Node(node), _)] if self.graph.node(node).scope() == self.scope() => Place::Before(node),
+            _ => Place::Start(self.scope().id),
+        }
     }
 }
 

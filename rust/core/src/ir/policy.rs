@@ -3,13 +3,15 @@
 use super::{Known, Node, Op, Tensor, Value, ensure};
 
 /// What the user has put out of reach, or within it.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Policy {
     pub kept: Vec<Op>,
     /// Whether weights in data files must stay as they are, because those files will be reused.
     pub reuses_data_files: bool,
     /// Whether a weight's QuantizeLinear may be folded. TensorRT needs it, beside its DequantizeLinear.
     pub folds_quantize: bool,
+    /// Whether the rules that wait for a request may run.
+    pub grants_requests: bool,
     /// How many nodes the run has saved so far. A patch that does work for others too may spend them.
     pub spare_nodes: usize,
 }

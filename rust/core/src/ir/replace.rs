@@ -1,7 +1,8 @@
 //! The edits that rewrites are made of: replacing a value, and removing what that leaves unused.
 
 use super::graph::State;
-use super::{Definition, Graph, NodeId, Op, Place, ScopeId, Tensor, User, Value, ValueId};
+use super::{DeclaredDim, Definition, Graph, NodeId, Op, Place, ScopeId, Tensor, User, Value, ValueId};
+use crate::dim::Dim;
 
 impl Value<'_> {
     /// Whether `new` could stand in for this value only behind an Identity. An output needs a value of its own,
@@ -12,7 +13,22 @@ impl Value<'_> {
 
     fn can_pass_name_to(self, new: Self) -> bool {
         let is_sparse = matches!(new.definition(), Definition::Sparse(_));
-        !new.is_input() && !new.is_output() && !is_sparse && new.scope() == self.scope()
+        let misleads = || self.may_be_misdeclared() && new.readers().any(|reader| Some(reader) != self.any_producer());
+        !new.is_input() && !new.is_output() && !is_sparse && new.scope() == self.scope() && !misleads()
+    }
+
+    /// Whether this is an output whose declared rank or sizes are not proved. Runtimes believe them, and optimise
+    /// whatever reads it by them.
+    pub fn may_be_misdeclared(self) -> bool {
+        let is_proved = |declared: &[DeclaredDim]| {
+            let fits = |(declared, dim): (&DeclaredDim, &Dim)| declared.extent.size().is_none_or(|size| *dim == size);
+            self.shape().is_ok_and(|shape| shape.len() == declared.len() && declared.iter().zip(shape).all(fits))
+        };
+        let declared = |(user, slot): (User, usize)| match user {
+            User::Output(scope) => self.graph.scopes[scope.index()].outputs[slot].declaration.as_ref()?.shape(),
+            User::Node(_) => None,
+        };
+        self.is_output() && !self.uses().filter_map(declared).all(is_proved)
     }
 }
 

@@ -8,7 +8,8 @@ use rustc_hash::FxHashMap;
 use super::Spreads;
 use super::masks::{Scores, is_flag};
 use super::sites::{Hold, Read, Site};
-use crate::ir::{Class, DType, Graph, Node, Op, User, Value, ValueId};
+use crate::ir::{DType, Graph, Node, Op, User, Value, ValueId};
+use crate::ops::precision::{is_light, is_outer_product, passes_errors};
 use crate::weights::{Float, Spread};
 
 /// How a value is unfit for float16, from the mildest way on.
@@ -56,20 +57,12 @@ fn magnifies_errors(site: &Site) -> bool {
 fn backwards(graph: &Graph, site: &mut Site, precise: &mut FxHashMap<ValueId, Hold>) -> bool {
     let (node, known) = (graph.node(site.node), precise.len());
     if let Some(&hold) = site.gives.iter().find_map(|value| precise.get(value))
-        && (is_transparent(site.op) || is_outer_product(node))
+        && passes_errors(node)
     {
         site.hold.get_or_insert(hold);
         site.reads.iter().for_each(|read| _ = precise.entry(read.value).or_insert(hold));
     }
     precise.len() > known
-}
-
-/// Whether the operator does a little arithmetic on each element at most, so that keeping it wide costs little.
-fn is_transparent(op: Op) -> bool {
-    use Op::*;
-    !matches!(op.class(), Class::Other | Class::Random)
-        || matches!(op, ArgMax | ArgMin | AveragePool | CumProd | CumSum | Dropout | GlobalAveragePool | GlobalMaxPool)
-        || matches!(op, MaxPool | NonZero | Range | Scatter | ScatterElements | ScatterND | TopK | Unique)
 }
 
 /// Whether the result is fit for float16, however large the input.
@@ -79,18 +72,6 @@ fn is_bounded(op: Op) -> bool {
         || matches!(op, Hardmax | LogSoftmax | ReduceLogSum | ReduceLogSumExp | Softmax)
         || matches!(op, GroupNormalization | InstanceNormalization | LayerNormalization | LpNormalization)
         || matches!(op, MeanVarianceNormalization | RMSNormalization | SimplifiedLayerNormalization)
-}
-
-/// How exporters multiply each position with each frequency.
-fn is_outer_product(node: Node) -> bool {
-    match node.op() {
-        Op::MatMul | Op::Gemm => node.input(0).shape().is_ok_and(|shape| shape.last().is_some_and(|dim| *dim == 1)),
-        Op::Einsum => {
-            node.inputs().all(|input| input.rank().is_ok_and(|rank| rank <= 2))
-                && node.inputs().any(|input| input.rank() == Ok(1))
-        }
-        _ => false,
-    }
 }
 
 /// The exponent of a Pow, if it is one number, and 2 for a value times itself.
@@ -202,7 +183,7 @@ impl Planner<'_> {
             return Some(danger);
         }
         let (danger, op) = (*self.dangers.get(&read.value)?, site.op_for(read.slot));
-        let is_layer = || !(is_transparent(op) || is_bounded(op) || is_outer_product(self.graph.node(site.node)));
+        let is_layer = || !(is_light(op) || is_bounded(op) || is_outer_product(self.graph.node(site.node)));
         let makes_mask =
             || is_flag(self.graph.value(read.value)) && site.reads.iter().any(|&it| self.is_mask(site, it));
         match danger.0 {
@@ -246,7 +227,7 @@ impl Planner<'_> {
             Op::Add | Op::Sub => value.is_single() && is_tiny(magnitude),
             Op::BatchNormalization => read.slot == 4 && is_tiny(magnitude),
             Op::GatherBlockQuantized | Op::MatMulNBits => read.slot == 2 && is_tiny(magnitude),
-            op => (read.slot < 2 || is_transparent(op)) && is_tiny(magnitude),
+            op => (read.slot < 2 || is_light(op)) && is_tiny(magnitude),
         };
         is_lost.then_some((Risk::Scale, Hold::SmallConstant))
     }

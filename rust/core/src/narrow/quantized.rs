@@ -3,7 +3,7 @@
 use super::readers::{Reader, Role};
 use super::suffixed;
 use crate::Result;
-use crate::ir::{Attribute, DType, Graph, Name, Node, Op, Operation, Param, Place, Tensor, User, Value, ValueId};
+use crate::ir::{Attribute, DType, Graph, Name, Node, Op, Operation, Param, Tensor, Value, ValueId};
 use crate::rewrite::{self, Draft, Expr};
 use crate::weights::{Bits, Floats, Packing, Quantizer, Scheme};
 
@@ -58,7 +58,7 @@ impl Plan {
         let attributes = vec![Attribute::new("axis", axis), Attribute::new("block_size", block)];
         let operation = Operation { attributes, ..Op::DequantizeLinear.into() };
         let inputs: Vec<_> = parts.into_iter().map(Some).collect();
-        let restored = graph.add_simple_node(first_read(graph.value(weight)), operation, &inputs, name);
+        let restored = graph.add_simple_node(graph.value(weight).place_before_readers(), operation, &inputs, name);
         graph.replace_value(weight, restored);
         graph.remove_unused(vec![weight]);
     }
@@ -110,13 +110,5 @@ impl Plan {
         let last = node.input(1).rank().map_or(-1, |rank| rank as i64);
         let unpadded = node.make(Op::Slice, [rows]).param(Param::Starts, vec![0]);
         unpadded.param(Param::Ends, vec![self.matrix.rows as i64]).param(Param::Axes, vec![last])
-    }
-}
-
-/// Right before the only node that reads a weight, so that a runtime which goes in order holds one at a time.
-fn first_read(weight: Value) -> Place {
-    match weight.uses().collect::<Vec<_>>()[..] {
-        [(User::Node(node), _)] if weight.graph.node(node).scope() == weight.scope() => Place::Before(node),
-        _ => Place::Start(weight.scope().id),
     }
 }

@@ -4,6 +4,7 @@ use smallvec::SmallVec;
 
 use super::spared::Spared;
 use crate::ir::{DType, Node, NodeId, Op, Scope, User, Value, ValueId};
+use crate::ops::precision::Magnifier;
 
 /// A node, the parameters of one, or one value's way into or out of a subgraph.
 pub struct Site {
@@ -152,7 +153,8 @@ fn hold_of(node: Node) -> Option<Hold> {
     match node.op() {
         Unknown | BitCast | Constant | DequantizePacked | Pack | Unpack | BlackmanWindow | HammingWindow
         | HannWindow | MelWeightMatrix | TfIdfVectorizer | ConcatFromSequence | SequenceAt | SequenceConstruct
-        | SequenceInsert | SplitToSequence | Optional | OptionalGetElement | OptionalHasElement => Some(Hold::Unknown),
+        | BiasAdd | BiasSplitGelu | GroupNorm | MoE | QMoE | SkipGroupNorm | SequenceInsert | SplitToSequence
+        | Optional | OptionalGetElement | OptionalHasElement => Some(Hold::Unknown),
         Celu => before(28),
         CumSum => before(14),
         IsInf => before(20),
@@ -180,12 +182,14 @@ fn hold_of(node: Node) -> Option<Hold> {
         Det | DFT | STFT => Some(Hold::Overflow),
         Range => Some(Hold::Sizes),
         Transpose if moves_batch_for_matmul(node) => Some(Hold::Crash),
-        Cos | Sin | Tan => Some(Hold::Angles),
-        AffineGrid | Ceil | Floor | GridSample | MaxRoiPool | Mod | NonMaxSuppression | RoiAlign | Round => {
-            Some(Hold::Coordinates)
-        }
-        Cast if node.output().dtype().is_ok_and(|to| !to.is_float() && to != DType::BOOL) => Some(Hold::Coordinates),
-        _ => None,
+        AffineGrid | GridSample | MaxRoiPool | NonMaxSuppression | OrtGridSample | RoiAlign => Some(Hold::Coordinates),
+        FusedConv | FusedGemm | Inverse | MatMulBnb4 | TransposeMatMul => Some(Hold::NoHalves),
+        OneHot => None,
+        _ => match Magnifier::at(node, 0)? {
+            Magnifier::Angle => Some(Hold::Angles),
+            Magnifier::WholeNumber => Some(Hold::Coordinates),
+            _ => None,
+        },
     }
 }
 

@@ -40,7 +40,7 @@ pub enum RuleSource {
 }
 
 /// The rules of one run, as they apply to its model.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct OwnRules {
     pub rules: Vec<Rule>,
     /// The domains that the rules use, but for the default one.

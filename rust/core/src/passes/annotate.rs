@@ -7,23 +7,19 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::open_scopes;
 use crate::dim::{Dim, Symbol};
-use crate::ir::{
-    DType, Declaration, DeclaredDim, Extent, Graph, Name, Node, Op, Scope, ScopeId, Shape, Value, ValueId,
-};
+use crate::ir::{DType, Declaration, DeclaredDim, Extent, Graph, Name, Op, Scope, ScopeId, Shape, Value, ValueId};
 
 /// A longer formula is no help to a reader.
 const MAX_FORMULA: usize = 96;
 
 /// `is_resized` says that fixed dims of the inputs were overwritten, and so those of the outputs may be out of date.
-pub fn annotate(graph: &mut Graph, distinct_dims: bool, is_resized: bool) {
-    let mut namer = Namer::new(graph, distinct_dims);
+pub fn annotate(graph: &mut Graph, is_resized: bool) {
+    let mut namer = Namer::new(graph);
     for scope in open_scopes(graph) {
         let values: Vec<ValueId> =
             graph.scope(scope).values().filter(|value| !value.is_input()).map(|value| value.id).collect();
         for value in values {
-            if !keeps_hint(graph.value(value)) {
-                graph.declare_shared(value, namer.value_info(graph.value(value)));
-            }
+            graph.declare_shared(value, namer.value_info(graph.value(value)));
         }
         let outputs = graph
             .scope(scope)
@@ -36,15 +32,21 @@ pub fn annotate(graph: &mut Graph, distinct_dims: bool, is_resized: bool) {
 }
 
 /// The shapes as `value_info` would have them.
-pub fn shapes(graph: &Graph, values: &[Value], distinct_dims: bool) -> Vec<Option<Vec<DeclaredDim>>> {
-    let mut namer = Namer::new(graph, distinct_dims);
+pub fn shapes(graph: &Graph, values: &[Value]) -> Vec<Option<Vec<DeclaredDim>>> {
+    let mut namer = Namer::new(graph);
     values.iter().map(|&value| namer.shape(value)).collect()
 }
 
-/// What a model states about the output of an unknown operator is all that anyone knows.
-fn keeps_hint(value: Value) -> bool {
-    let is_opaque = |node: Node| node.op() == Op::Unknown && node.domain() != "ai.onnx.ml";
-    value.declaration().is_some() && value.any_producer().is_some_and(is_opaque)
+/// Whether the dim follows one dim of an input, and nothing else.
+fn varies_freely(dim: &Dim) -> bool {
+    let mut symbols = FxHashSet::default();
+    dim.for_each_symbol(&mut |symbol| symbols.extend([symbol]));
+    symbols.len() == 1 && dim.has_only(Symbol::is_of_input)
+}
+
+/// Whether only the model's own word gives a runtime the type of this value.
+fn is_opaque(value: Value) -> bool {
+    value.any_producer().is_some_and(|node| node.op() == Op::Unknown)
 }
 
 /// Runtimes take equal names for equal sizes, so two dims get one name only if they are one dim.
@@ -58,11 +60,10 @@ struct Namer {
 }
 
 impl Namer {
-    fn new(graph: &Graph, distinct_dims: bool) -> Self {
+    fn new(graph: &Graph) -> Self {
         let mut taken = FxHashSet::default();
         for scope in graph.main().all_scopes() {
-            let stated =
-                scope.values().filter(|value| value.is_input() || keeps_hint(*value)).filter_map(Value::declaration);
+            let stated = scope.inputs().filter_map(Value::declaration);
             taken.extend(
                 stated
                     .chain(Scope::declared_outputs(scope).map(|(_, declared)| declared))
@@ -70,13 +71,20 @@ impl Namer {
                     .cloned(),
             );
         }
-        let mut bearers = FxHashMap::<&Name, usize>::default();
-        graph.origins.values().flat_map(|origin| &origin.name).for_each(|name| *bearers.entry(name).or_default() += 1);
-        let is_unambiguous = |name: &Name| !distinct_dims || bearers[name] == 1;
-        let own = graph
-            .origins
-            .iter()
-            .filter_map(|(&symbol, origin)| Some((symbol, origin.name.clone().filter(is_unambiguous)?)));
+        // A name can stand for a dim only if all that bear it are that dim.
+        let mut bearers = FxHashMap::<&Name, Option<&Dim>>::default();
+        for input in graph.main().inputs() {
+            let declared = input.declaration().and_then(Declaration::shape).unwrap_or_default();
+            for (declared, dim) in declared.iter().zip(input.shape().unwrap_or_default()) {
+                if let Some(name) = declared.extent.name() {
+                    bearers.entry(name).or_insert(Some(dim)).take_if(|first| *first != dim);
+                }
+            }
+        }
+        let own = graph.origins.iter().filter_map(|(&symbol, origin)| {
+            let name = origin.name.as_ref()?;
+            (bearers.get(name)?.and_then(Dim::symbol) == Some(symbol)).then(|| (symbol, name.clone()))
+        });
         Self {
             own: own.collect(),
             given: FxHashMap::default(),
@@ -105,6 +113,9 @@ impl Namer {
     }
 
     fn value_info(&mut self, value: Value) -> Option<Arc<Declaration>> {
+        if let Some(stated) = value.declaration().filter(|it| it.tensor.is_none() && is_opaque(value)) {
+            return Some(stated.clone().into());
+        }
         let unmodelled = value.declaration().map(|stored| stored.unmodelled.clone()).unwrap_or_default();
         let is_listed = !unmodelled.is_empty() || (value.any_producer().is_some() && !value.is_output());
         let dtype = value.dtype().ok().filter(|_| is_listed)?;
@@ -137,10 +148,12 @@ impl Namer {
             tensor.shape = is_spelled_out.then(|| shape.iter().map(stated).collect());
             return declaration;
         };
+        // A runtime would optimise the readers of an output by a size that held for one input only.
+        let is_stale = |dim: &Dim| is_resized || (value.readers().next().is_some() && varies_freely(dim));
         let is_comparable = dims.len() == shape.len();
         for (declared, dim) in dims.iter_mut().zip(shape).filter(|_| is_comparable) {
             let was_fixed = declared.extent.size().is_some();
-            if (dim.fixed().is_some() && (is_main || was_fixed)) || (is_resized && was_fixed) {
+            if (dim.fixed().is_some() && (is_main || was_fixed)) || (was_fixed && is_stale(dim)) {
                 declared.extent = self.stated(dim).unwrap_or_default();
             }
         }

@@ -5,11 +5,13 @@ mod constants;
 mod cse;
 pub mod dce;
 pub mod fold;
+pub mod hypotheses;
 pub mod inline;
 pub mod interface;
 pub mod opset;
 mod sizes;
 pub mod sweep;
+pub mod tie;
 pub mod transpose;
 
 use crate::ir::{Graph, Scope, ScopeId};

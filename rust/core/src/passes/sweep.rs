@@ -17,7 +17,7 @@ use crate::rewrite::{self, Ledger, LoopWatch, Patch, Rule, RuleSet};
 use crate::rules::table;
 use crate::{Result, weights};
 
-/// Operators that would be recognised at a later opset, each after that opset.
+/// Operators that would be recognised if an opset were asked for, each after that opset.
 pub type OutOfReach = BTreeSet<(i64, &'static str)>;
 
 /// A checked patch, and the rule whose step it will be.
@@ -114,7 +114,7 @@ impl<'a> Sweep<'a, '_> {
         // After any change there is another sweep, so a rule that waits gets its turn.
         let is_quiet = self.impatient_steps.is_none_or(|steps| steps == self.ledger.steps);
         let mut rules = self.rules.tried_on(node.op()).filter(|rule| is_quiet || !rule.is_patient);
-        rules.find_map(|rule| match rule.needs_beyond(node.opset()) {
+        rules.find_map(|rule| match rule.needs_opset(node.graph) {
             None => {
                 let patch = rule.propose(node).ok()?;
                 self.impatient_steps.take_if(|_| rule.is_patient);

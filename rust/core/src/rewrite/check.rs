@@ -23,6 +23,7 @@ impl Patch {
                 "runtimes lack the operator for its type",
             )?;
         }
+        self.ensure_outputs_stay_unread(anchor)?;
         self.debt = self.ensure_no_growth(anchor)?;
         self.ahead_of = self.place(anchor)?;
         self.provisos.iter().try_for_each(|proviso| proviso())?;
@@ -33,6 +34,12 @@ impl Patch {
     pub fn gain(&self, anchor: Node, limit: usize) -> isize {
         let heir = usize::from(matches!(self.fate, Fate::Become(_)));
         self.freed(anchor, limit).len() as isize - (heir + self.drafts().len()) as isize
+    }
+
+    fn ensure_outputs_stay_unread(&self, anchor: Node) -> Known<()> {
+        let is_unread = |value: Value| value.may_be_misdeclared() && value.readers().next().is_none();
+        let is_safe = !self.taps().map(|tap| anchor.graph.value(tap)).any(is_unread);
+        ensure(is_safe, "it would read an output whose declared shape is not proved")
     }
 
     /// Returns how many of the run's spare nodes that takes.
@@ -124,8 +131,12 @@ impl Patch {
             let is_earlier = |producer: Node| producer.scope() != scope || producer.precedes(first_reader);
             !absorbed.contains(&value.id) && value.any_producer().is_none_or(is_earlier)
         };
+        // The anchor's heir stays where it is, and its inputs come first among the taps.
+        let heir = if let Fate::Become(draft) = &self.fate { &draft.inputs[..] } else { &[] };
+        let own = heir.iter().filter_map(Expr::existing).count();
+        let is_fine = |(index, tap)| is_ready(graph.value(tap)) || (index < own && !absorbed.contains(&tap));
         ensure(
-            self.taps().all(|tap| is_ready(graph.value(tap))),
+            self.taps().enumerate().all(is_fine),
             "a value that it would replace is read before the new node could compute it",
         )?;
         Ok((first_reader != anchor).then_some(first_reader.id))

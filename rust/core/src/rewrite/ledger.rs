@@ -18,6 +18,7 @@ pub struct Step {
 
 /// Every edit is admitted here first. So one counter both ends a cycle of rules and can stop a run after any
 /// number of steps, which is how a wrong one is found by bisection.
+#[derive(Clone)]
 pub struct Ledger {
     pub rules: Arc<RuleSet>,
     pub counts: FxHashMap<Cow<'static, str>, u64>,

@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::sync::Arc;
 
 use super::Patch;
-use crate::ir::{Class, Known, Node, Op};
+use crate::ir::{Class, Graph, Known, Node, Op};
 
 /// A patch, or the reason for declining.
 pub type Rewrite = Known<Patch>;
@@ -17,6 +17,8 @@ pub struct Rule {
     /// Whether it waits until the other rules have simplified all that comes before a node. A large pattern that
     /// is taken too early may have to leave out a part.
     pub is_patient: bool,
+    /// Whether it runs only if the user has asked for an opset or a target, because its operator refuses some inputs.
+    pub needs_request: bool,
     /// `None` for work that a pass does, because it must see more than a node and those before it.
     pub matcher: Option<Matcher>,
 }
@@ -58,13 +60,27 @@ pub enum On {
 impl Rule {
     /// A name for edits that a pass makes.
     pub const fn pass(name: &'static str, description: &'static str) -> Self {
-        Self { name: Cow::Borrowed(name), description, accuracy: Accuracy::Exact, is_patient: false, matcher: None }
+        Self {
+            name: Cow::Borrowed(name),
+            description,
+            accuracy: Accuracy::Exact,
+            is_patient: false,
+            needs_request: false,
+            matcher: None,
+        }
     }
 
     /// A rule that the sweep tries on the nodes `on`.
     pub const fn new(name: &'static str, on: On, rewrite: fn(Node) -> Rewrite, description: &'static str) -> Self {
         let matcher = Some(Matcher { on, finder: Finder::BuiltIn(rewrite), writes: None });
-        Self { name: Cow::Borrowed(name), description, accuracy: Accuracy::Exact, is_patient: false, matcher }
+        Self {
+            name: Cow::Borrowed(name),
+            description,
+            accuracy: Accuracy::Exact,
+            is_patient: false,
+            needs_request: false,
+            matcher,
+        }
     }
 
     /// One of the user's. It counts as exact, because whoever asks for it answers for it.
@@ -84,6 +100,11 @@ impl Rule {
 
     pub const fn patient(mut self) -> Self {
         self.is_patient = true;
+        self
+    }
+
+    pub const fn on_request(mut self) -> Self {
+        self.needs_request = true;
         self
     }
 
@@ -108,9 +129,11 @@ impl Rule {
         }
     }
 
-    /// The operator that this rule would write and the opset that has it, if that is later than `opset`.
-    pub fn needs_beyond(&self, opset: i64) -> Option<(Op, i64)> {
-        self.matcher.as_ref()?.writes.filter(|&(_, first)| first > opset)
+    /// The operator that this rule would write, and the opset to ask for, if it cannot run without that.
+    pub fn needs_opset(&self, graph: &Graph) -> Option<(Op, i64)> {
+        let (op, first) = self.matcher.as_ref()?.writes?;
+        let is_unasked = self.needs_request && !graph.policy.grants_requests;
+        (first > graph.opset || is_unasked).then_some((op, first.max(graph.opset)))
     }
 }
 

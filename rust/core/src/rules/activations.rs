@@ -5,6 +5,7 @@ use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_PI};
 use super::clamps::Clamp;
 use super::in_either_order;
 use crate::ir::{DType, Known, Node, Op, Reason, Tensor, Value, ensure, matches};
+use crate::ops::precision::{Magnifier, ensure_may_round};
 use crate::rewrite::{Draft, Rewrite};
 
 fn is_constant(value: Value, number: f64) -> bool {
@@ -41,6 +42,7 @@ fn gated<'g, T>(node: Node<'g>, factor: f64, matcher: impl Fn(Value<'g>, Value<'
 fn activation(node: Node, op: Op, x: Value) -> Known<Draft> {
     ensure(matches!(x.dtype()?, DType::F16 | DType::F32), "runtimes have the operator only for float32 and float16")?;
     ensure(node.output().shape()? == x.shape()?, "a constant broadcasts its operand")?;
+    ensure_may_round(node.output(), &[Magnifier::WholeNumber])?;
     Ok(node.make(op, [x]))
 }
 

@@ -1,5 +1,6 @@
 //! Nodes and operands that do nothing.
 
+use crate::dim::Dim;
 use crate::ir::{AttributeValue, DType, Known, Node, Op, Reason, Tensor, Value, ensure, matches};
 use crate::rewrite::{Expr, Patch, Rewrite};
 
@@ -76,7 +77,14 @@ pub fn empty_concat_operand(concat: Node) -> Rewrite {
     let is_empty = |operand: &Value| operand.shape().is_ok_and(|shape| shape.get(axis).is_some_and(|dim| *dim == 0));
     matches(concat.inputs().any(|operand| is_empty(&operand)))?;
     let kept: Vec<Value> = concat.inputs().filter(|operand| !is_empty(operand)).collect();
-    Ok(if kept.is_empty() { Patch::forward(concat.input(0)) } else { concat.draft().inputs(kept).into() })
+    let Some(first) = kept.first() else { return Ok(Patch::forward(concat.input(0))) };
+    // Where no operand has elements, the first gives the result its other dims.
+    let is_filled = |operand: &Value| operand.shape().is_ok_and(|shape| shape.iter().all(Dim::is_nonzero));
+    let (old, new) = (concat.input(0).shape().unwrap_or_default(), first.shape().unwrap_or_default());
+    let is_alike = old.len() == new.len() && (0..old.len()).all(|at| at == axis || old[at] == new[at]);
+    let is_safe = *first == concat.input(0) || old.len() == 1 || is_alike || kept.iter().any(is_filled);
+    ensure(is_safe, "the empty operand may give the result its shape")?;
+    Ok(concat.draft().inputs(kept).into())
 }
 
 pub fn unit_reduction(reduce: Node) -> Rewrite {

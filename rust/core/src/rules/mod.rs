@@ -30,11 +30,10 @@ use crate::rewrite::Rule;
 /// Every built-in rule, in the order in which they are tried. The names to skip, the report and `docs/rules.md` all
 /// come from here. A family that has a folder of its own has its rows there.
 pub fn all() -> impl Iterator<Item = &'static Rule> {
-    table::PASSES.iter().copied().chain(
-        [table::LOCAL, indexing::RULES, group_norm::RULES, attention::RULES, runtimes::RULES, narrow::RULES]
-            .into_iter()
-            .flatten(),
-    )
+    table::PASSES
+        .iter()
+        .copied()
+        .chain([table::LOCAL, indexing::RULES, attention::RULES, runtimes::RULES, narrow::RULES].into_iter().flatten())
 }
 
 /// The first order of a commutative node's operands that `matcher` accepts, or else the more telling refusal.

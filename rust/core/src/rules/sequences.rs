@@ -59,6 +59,7 @@ pub fn element_of_split(at: Node) -> Rewrite {
     let split = at.input(0).produced_by(Op::SplitToSequence)?;
     let (source, axis, index) = (split.input(0), split.axis_or(0)?, index(at, 1)?.unwrap_or(-1));
     let Some(lengths) = split.optional_input(1) else {
+        super::indexing::ensure_gather_takes(source)?;
         let index = Tensor::from_integers(DType::I64, if split.keeps_dims() { &[1] } else { &[] }, &[index]);
         return Ok(at.make(Op::Gather, [source]).input(1, index).attribute("axis", axis as i64).into());
     };

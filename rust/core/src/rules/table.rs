@@ -17,6 +17,7 @@ pub static DEAD_CODE: Rule =
 pub static DEAD_INDICES: Rule =
     Rule::pass("dead-indices", "Also the unused indices of a MaxPool, which changes its kernel").rounds();
 pub static MERGE_CONSTANTS: Rule = Rule::pass("merge-constants", "Store equal constants once");
+pub static TIE_WEIGHTS: Rule = Rule::pass("tie-weights", "Store a table once if a layer has its exact transpose");
 pub static MERGE_NODES: Rule = Rule::pass("merge-nodes", "Compute equal nodes once");
 pub static FOLD: Rule = Rule::pass("fold-constants", "Compute ahead what depends only on constants and fixed shapes");
 pub static FOLD_HALF: Rule = Rule::pass("fold-half-precision", "Also fold float16 and bfloat16 arithmetic").rounds();
@@ -35,6 +36,7 @@ pub(super) static PASSES: &[&Rule] = &[
     &DEAD_CODE,
     &DEAD_INDICES,
     &MERGE_CONSTANTS,
+    &TIE_WEIGHTS,
     &MERGE_NODES,
     &FOLD,
     &FOLD_HALF,

@@ -5,6 +5,7 @@ use std::ops::Range;
 use super::frames_group_norm;
 use super::transposes::{moves_only_unit_axes, transpose_of};
 use crate::dim::Dim;
+use crate::infer::open_axis;
 use crate::ir::{Class, Known, Node, Op, Permutation, Reason, Tensor, Value, ensure, matches};
 use crate::rewrite::{Draft, Expr, Patch, Rewrite};
 
@@ -22,8 +23,7 @@ fn constant_target(node: Node, from: &[Dim], to: &[Dim]) -> Known<Tensor> {
         ensure(!target[open + 1..].contains(&-1), "two of its dims are dynamic and change place")?;
         // A target with -1 ran, so the other sizes that it gave were not 0.
         let yields_it = node.op() == Op::Reshape && node.output().shape() == Ok(to);
-        let stated = node.optional_input(1).filter(|_| yields_it).and_then(|target| target.contents().ok());
-        let was_open = stated.and_then(|stated| stated.iter().position(|entry| *entry == -1));
+        let was_open = yields_it.then(|| open_axis(node)).flatten();
         let is_nonzero = |axis: usize| was_open.is_some_and(|was_open| was_open != axis) || to[axis].is_nonzero();
         ensure(
             (0..to.len()).all(|axis| axis == open || is_nonzero(axis)),

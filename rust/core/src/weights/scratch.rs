@@ -11,8 +11,8 @@ const MEMORY_BYTES: u64 = 32 << 20;
 /// Anything this small stays in memory regardless: it costs about as much as a node.
 const SMALL_BYTES: u64 = 1024;
 
-#[derive(Default)]
-pub struct Scratch(Mutex<State>);
+#[derive(Clone, Default)]
+pub struct Scratch(Arc<Mutex<State>>);
 
 #[derive(Default)]
 struct State {

@@ -7,6 +7,7 @@
 mod axes;
 mod bands;
 mod evaluate;
+mod halves;
 mod lazy;
 mod native;
 mod obstacles;
@@ -17,6 +18,7 @@ mod stitched;
 mod work;
 
 use bands::Chain;
+use halves::rounds;
 pub use obstacles::Obstacles;
 pub use size::{Budget, footprint};
 
@@ -92,13 +94,6 @@ fn dequantizes(node: Node) -> bool {
     }
 }
 
-/// onnxruntime does half-precision arithmetic in float32, and does not round between neighbouring nodes.
-fn rounds(node: Node) -> bool {
-    let only_moves =
-        matches!(node.op().class(), Class::Move | Class::View) || matches!(node.op(), Op::Cast | Op::CastLike);
-    !only_moves && node.inputs().chain(node.outputs()).any(|value| value.dtype().is_ok_and(DType::is_half))
-}
-
 /// The fold of one node, if it is quick, needs no runtime and does not grow the model.
 pub fn at_once(node: Node, ledger: &Ledger) -> Option<Patch> {
     let is_known =
@@ -114,7 +109,8 @@ pub fn at_once(node: Node, ledger: &Ledger) -> Option<Patch> {
                 .ok()
                 .filter(|()| !rounds(node) && work::elements(node) <= MAX_ELEMENTS_AT_ONCE)
                 .filter(|()| size::growth(node) <= Some(FREE_BYTES as i64))?;
-            native::evaluate(node, &operands).ok()?
+            let results = native::evaluate(node, &operands).ok()?;
+            halves::ensure_may_store(node.output(), &results[0], operands.first()).ok().map(|()| results)?
         };
     let mut results = results.into_iter();
     Some(Patch::forward_each(node.output_slots().map(|slot| slot.and_then(|_| results.next()))))
@@ -136,7 +132,7 @@ pub fn planned(
     if !ledger.allows(&FOLD) || ledger.is_spent() {
         return Ok(false);
     }
-    let (groups, known_failures) = (plan::plan(graph, budget, obstacles, ledger)?, obstacles.failures.len());
+    let (groups, known_obstacles) = (plan::plan(graph, budget, obstacles, ledger)?, obstacles.count());
     let nodes: Vec<Node> = groups.iter().flat_map(|group| &group.nodes).map(|&id| graph.node(id)).collect();
     let mut results = evaluate::evaluate(&nodes, imports, &mut obstacles.failures, host)?;
     for group in &groups {
@@ -146,8 +142,13 @@ pub fn planned(
                     graph.value(id).any_producer().map(|node| (node.id, "it is a divisor that holds 0".into())),
                 );
             }
+            let producer = graph.value(id).any_producer();
+            let source = producer.and_then(|node| node.optional_input(0)?.constant().ok());
+            if let Err(reason) = halves::ensure_may_store(graph.value(id), tensor, source) {
+                obstacles.roundings.extend(halves::sources(graph.value(id)).into_iter().map(|node| (node.id, reason)));
+            }
         }
-        if group.nodes.iter().any(|node| obstacles.failures.contains_key(node)) {
+        if group.nodes.iter().any(|&node| obstacles.blocks(node)) {
             continue;
         }
         let rule = if group.nodes.iter().any(|&node| rounds(graph.node(node))) { &FOLD_HALF } else { &FOLD };
@@ -163,5 +164,5 @@ pub fn planned(
             }
         }
     }
-    Ok(obstacles.failures.len() > known_failures)
+    Ok(obstacles.count() > known_obstacles)
 }

@@ -3,12 +3,14 @@
 use rustc_hash::FxHashMap;
 
 use crate::Host;
-use crate::ir::NodeId;
+use crate::ir::{NodeId, Reason};
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Obstacles {
     /// These are not tried again.
     pub failures: FxHashMap<NodeId, String>,
+    /// Nor are these, whose results half precision would spoil.
+    pub(super) roundings: FxHashMap<NodeId, Reason>,
     /// The bytes that folding a node would have added, with those it is connected to, as of the last plan.
     pub growth: FxHashMap<NodeId, u64>,
     /// For those that would have fitted alone, the bytes that all of them would have added.
@@ -22,11 +24,22 @@ impl Obstacles {
         if let Some(failure) = self.failures.get(&node) {
             return Some(format!("folding it failed: {failure}"));
         }
+        if let Some(Reason(reason)) = self.roundings.get(&node) {
+            return Some(format!("onnxruntime computes it in float32, and if it were stored {reason}"));
+        }
         let (own, remedy) = (rounded(*self.growth.get(&node)?), host.phrase("raise {max_growth}"));
         Some(match self.crowding.get(&node) {
             Some(&all) => format!("folding would add {own}, and {} with the folds like it: {remedy}", rounded(all)),
             None => format!("folding would add {own}: {remedy}"),
         })
+    }
+
+    pub(super) fn blocks(&self, node: NodeId) -> bool {
+        self.failures.contains_key(&node) || self.roundings.contains_key(&node)
+    }
+
+    pub(super) fn count(&self) -> usize {
+        self.failures.len() + self.roundings.len()
     }
 
     pub(super) fn blame_work(&mut self, node: NodeId, subject: &str, steps: u64, limit: u64) {

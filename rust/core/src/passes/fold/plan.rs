@@ -104,7 +104,7 @@ fn candidates(graph: &Graph, budget: Budget, obstacles: &mut Obstacles, ledger: 
         };
         if let Some(credit) = node.inputs().try_fold(0, |sum: u64, input| Some(sum.saturating_add(credit(input)?)))
             && !node.is_unused()
-            && !obstacles.failures.contains_key(&node.id)
+            && !obstacles.blocks(node.id)
             && ensure_foldable(node, ledger).is_ok()
         {
             checkpoint()?;

@@ -114,9 +114,7 @@ fn infer_declarations(
     }
     let values: Vec<Value> = copy.graph.main().exposed().skip(first).map(|(value, _)| value).collect();
     let mut declarations = declare::types_and_ranks(&copy, &values, host)?;
-    for (declaration, shape) in
-        declarations.iter_mut().zip(annotate::shapes(&copy.graph, &values, options.distinct_dims))
-    {
+    for (declaration, shape) in declarations.iter_mut().zip(annotate::shapes(&copy.graph, &values)) {
         if let Some(tensor) = declaration.as_mut().and_then(|it| it.tensor.as_mut()).filter(|_| shape.is_some()) {
             tensor.shape = shape;
         }

@@ -6,6 +6,7 @@ macro_rules! refuse {
 
 mod cut;
 mod declare;
+mod defaults;
 
 use std::fmt::Display;
 
@@ -14,13 +15,12 @@ use indexmap::IndexSet;
 
 pub use self::cut::set_inputs;
 pub use self::declare::declare_outputs;
-use crate::ir::{Declaration, DeclaredDim, Definition, Extent, Graph, Model, Name, ScopeId, Value, ValueId};
-use crate::{Error, Options, Result, dim, proto};
+pub use self::defaults::{mark_defaults, settle_defaults};
+use crate::ir::{Declaration, DeclaredDim, Definition, Extent, Graph, Name, ScopeId, Value, ValueId};
+use crate::{Error, Options, Result, dim};
 
 /// Lists of names in messages stop after this many.
 const MAX_LISTED: usize = 12;
-/// A metadata entry for a result in which every initializer that is left happens to be the default of an input.
-const DEFAULTS_MARK: (&str, &str) = ("fastsim.initializer_inputs", "defaults");
 
 fn listed(items: impl IntoIterator<Item = impl Display>) -> String {
     let items: Vec<String> = items.into_iter().map(|item| item.to_string()).collect();
@@ -40,31 +40,6 @@ fn describe(input: Value) -> String {
         .and_then(Declaration::shape)
         .map(|shape| shape.iter().map(dim).collect::<Vec<_>>().join(","));
     format!("{} [{}]", input.name(), shape.unwrap_or("any rank".into()))
-}
-
-fn looks_like_habit(model: &Model) -> bool {
-    let mut dense =
-        model.graph.main().initializers().filter(|value| matches!(value.definition(), Definition::Dense(_))).peekable();
-    dense.peek().is_some()
-        && dense.all(Value::is_input)
-        && model.unmodelled.find(proto::metadata_entry(DEFAULTS_MARK)).is_none()
-}
-
-/// Listing every initializer as an input is an exporter's habit, not an offer to override them. Returns how many
-/// became constants.
-pub fn settle_defaults(model: &mut Model, are_constants: Option<bool>) -> usize {
-    let before = model.graph.main().inputs().len();
-    if are_constants.unwrap_or_else(|| looks_like_habit(model)) {
-        model.graph.fix_defaults(ScopeId::MAIN);
-    }
-    before - model.graph.main().inputs().len()
-}
-
-/// Keeps a second run from mistaking the defaults for that habit, once the other initializers are gone.
-pub fn mark_defaults(model: &mut Model) {
-    if looks_like_habit(model) {
-        model.unmodelled.extend(proto::metadata_entry(DEFAULTS_MARK));
-    }
 }
 
 pub fn drop_outputs(graph: &mut Graph, names: &[String]) -> Result<()> {
@@ -131,18 +106,10 @@ pub fn pin(graph: &mut Graph, options: &Options) -> Result<bool> {
         shaped.push(input);
         is_resized |= set_shape(graph, input, shape, options)?;
     }
-    for id in
-        graph.main().values().filter(|value| value.declaration().is_some()).map(|value| value.id).collect::<Vec<_>>()
-    {
-        let (mut declaration, is_input) =
-            (graph.value(id).declaration().cloned().unwrap_or_default(), graph.value(id).is_input());
-        let dims = declaration.tensor.as_mut().and_then(|tensor| tensor.shape.as_deref_mut()).unwrap_or_default();
-        // Behind dynamic inputs a hint that is all fixed is not believed. It must not come to be, behind pinned ones.
-        let is_doubtful = !is_input && (is_resized || dims.iter().all(|dim| dim.extent.size().is_some()));
-        for dim in dims {
-            if is_doubtful || (!is_input && dim.extent.size() == Some(1)) {
-                dim.extent = Extent::Unstated;
-            } else if let Some(size) = dim.extent.name().and_then(|name| bound_size(name, options)) {
+    for id in graph.main().inputs().map(|input| input.id).collect::<Vec<_>>() {
+        let mut declaration = graph.value(id).declaration().cloned().unwrap_or_default();
+        for dim in declaration.tensor.as_mut().and_then(|tensor| tensor.shape.as_deref_mut()).unwrap_or_default() {
+            if let Some(size) = dim.extent.name().and_then(|name| bound_size(name, options)) {
                 dim.extent = Extent::Value(size);
             }
         }

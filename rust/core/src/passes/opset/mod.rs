@@ -102,7 +102,6 @@ fn attempt(model: &mut Model, target: i64, options: &Options, host: &dyn Host) -
     }
     model.graph.opset = target;
     converter.all_nodes(&mut model.graph)?;
-    model.graph.origins.clear();
     if current == 0 {
         model.opset_imports.push(OpsetImport::new("", target));
     }

@@ -36,7 +36,10 @@ impl<'g> Handler<'g> {
             }
             Squeeze => Axes::Dropped(node.squeezed_axes()?),
             Unsqueeze => Axes::Added(node.unsqueezed_axes()?),
-            Gather if node.input(1).rank()? == 0 => Axes::Dropped(vec![node.axis_or(0)?]),
+            // onnxruntime's Gather copies only one string of each row, so there the layout matters.
+            Gather if node.input(1).rank()? == 0 && node.input(0).dtype()? != DType::STRING => {
+                Axes::Dropped(vec![node.axis_or(0)?])
+            }
             Shape => Axes::Dropped((0..node.input(0).rank()?).collect()),
             Concat | DequantizeLinear | Hardmax | LogSoftmax | Pad | QuantizeLinear | Resize | Slice | Softmax
             | Split | Tile | Upsample => Axes::Same,

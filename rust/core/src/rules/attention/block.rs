@@ -4,9 +4,9 @@ use super::heads::{BATCH, BY_HEAD, BY_TOKEN, FEATURES, HEADS, Heads, Operand, Pa
 use super::heads::{transposed, unmerged};
 use super::logits::Weights;
 use super::product::Product;
-use super::{ensure_usual_type, lead_of, size_of, views_of};
+use super::{are_named_alike, ensure_usual_type, is_named_like, lead_of, list_of, size_of, views_of};
 use crate::dim::Dim;
-use crate::ir::{DType, Known, Node, Op, Reason, Tensor, Value, ensure};
+use crate::ir::{DType, Known, Node, Op, Reason, Tensor, Value, ensure, matches};
 use crate::rewrite::{Draft, Expr, Patch, Rewrite};
 
 /// The node at which [`attention`] would find a Softmax.
@@ -16,9 +16,11 @@ pub fn product_after(softmax: Node<'_>) -> Option<Node<'_>> {
 
 pub fn attention(product: Node) -> Rewrite {
     let block = Block::at(product)?;
-    // The cache cannot be absorbed where the mask is cut to the length of the present keys.
-    let with_cache = Cache::of(&block).and_then(|cache| block.patch(Some(&cache)).ok()?.checked(product).ok());
-    with_cache.map_or_else(|| block.patch(None), Ok)
+    let attempt = |cache: Option<&Cache>, expands| block.patch(cache, expands).ok()?.checked(product).ok();
+    let cache = Cache::of(&block);
+    let prepared = |cache: &Cache| block.patch(Some(cache), false).and(cache.measured_ahead(product)?.checked(product));
+    let patch = cache.as_ref().and_then(|cache| attempt(Some(cache), false).or_else(|| prepared(cache).ok()));
+    patch.or_else(|| attempt(None, cache.is_none())).map_or_else(|| block.patch(None, false), Ok)
 }
 
 struct Block<'g> {
@@ -43,14 +45,34 @@ impl<'g> Cache<'g> {
     fn of(block: &Block<'g>) -> Option<Self> {
         let (keys, values) = (block.trails[1].cache()?, block.trails[2].cache()?);
         let cached = |past: Value<'g>| past.shape().ok().filter(|shape| shape.len() == 4).map(|shape| &shape[TOKENS]);
-        let is_pair = keys.0.value != values.0.value && cached(keys.1)? == cached(values.1)?;
+        let is_pair = keys.0.value != values.0.value && is_named_like(block.anchor, cached(keys.1)?, cached(values.1)?);
         // onnxruntime refuses a run without new keys, however many are cached.
         let new = keys.2.tokens();
-        (is_pair && (new == block.trails[0].tokens() || new.is_nonzero())).then_some(Self {
+        (is_pair && (is_named_like(block.anchor, new, block.trails[0].tokens()) || new.is_nonzero())).then_some(Self {
             past: [keys.1, values.1],
             new: [keys.2, values.2],
             present: [keys.0, values.0],
         })
+    }
+
+    /// A mask is often cut to the length of the present keys, which the Attention is to compute. This first step
+    /// reads that length from the past and the new keys.
+    fn measured_ahead(&self, anchor: Node) -> Rewrite {
+        let (present, new) = (&self.present[0], self.new[0].source().size(anchor, TOKENS)?);
+        let total = Expr::from(anchor.make(Op::Add, [size_of(anchor, self.past[0], TOKENS)?, new]));
+        let is_length = |value: &Value| value.contents().is_ok_and(|it| it[..] == present.sizes[TOKENS..=TOKENS]);
+        let shape = present.value.readers().find(|reader| reader.op() == Op::Shape).ok_or(Reason::NO_MATCH)?.output();
+        let lengths: Vec<Value> =
+            if is_length(&shape) { vec![shape] } else { shape.readers().map(Node::output).collect() };
+        matches(
+            !lengths.is_empty()
+                && lengths.iter().all(|length| is_length(length) && length.rank().is_ok_and(|rank| rank <= 1)),
+        )?;
+        let absorb = |patch: Patch, length: Value| match length.rank() {
+            Ok(0) => patch.absorbing(length, anchor.make(Op::Squeeze, [total.clone()]).axes([0])),
+            _ => patch.absorbing(length, total.clone()),
+        };
+        Ok(lengths.into_iter().fold(anchor.draft().into(), absorb).sharing_work())
     }
 }
 
@@ -67,7 +89,7 @@ impl<'g> Block<'g> {
         let has_rank = |value: &Value| value.rank() == Ok(rank);
         ensure((3..=4).contains(&rank) && operands.iter().all(has_rank), "its operands do not all have rank 3 or 4")?;
         let lead = lead_of(operands[0].shape()?);
-        let keeps_lead = |value: Value| value.shape().map(lead_of) == Ok(lead);
+        let keeps_lead = |value: Value| value.shape().is_ok_and(|shape| are_named_alike(anchor, lead_of(shape), lead));
         ensure(
             keeps_lead(anchor.input(0)) && keeps_lead(anchor.output()),
             "its queries may be broadcast or regrouped",
@@ -76,7 +98,7 @@ impl<'g> Block<'g> {
 
         let trail = |slot: usize, order, passing| {
             let mut dims = operands[slot].shape()?.to_vec();
-            ensure(dims[0] == lead[0], "its batch may be broadcast")?;
+            ensure(is_named_like(anchor, &dims[0], &lead[0]), "its batch may be broadcast")?;
             ensure(!dims.contains(&Dim::ZERO), "it is empty")?;
             dims.splice(..4 - rank, folded.iter().flatten().cloned());
             if order == TRANSPOSED {
@@ -100,7 +122,8 @@ impl<'g> Block<'g> {
         })
     }
 
-    fn patch(&self, cache: Option<&Cache<'g>>) -> Rewrite {
+    /// `expands` says whether the operands are brought to one batch, at the cost of some nodes.
+    fn patch(&self, cache: Option<&Cache<'g>>, expands: bool) -> Rewrite {
         let (near, logits) = (self.anchor, &self.weights.logits);
         let [keys, values] = cache.map_or([&self.trails[1], &self.trails[2]], |cache| cache.new.each_ref());
         let arranged = |arrange: fn(&Trail<'g>, Node) -> Option<Operand<'g>>| {
@@ -111,7 +134,9 @@ impl<'g> Block<'g> {
         let is_merged = merged.is_some();
         let operands =
             merged.or_else(|| arranged(Trail::split)).ok_or(Reason("its heads have no axis of their own"))?;
-        let [(queries, q), (keys, k), (values, v)] = operands;
+        let rank = if is_merged { 3 } else { 4 };
+        let [(queries, q), (keys, k), (values, v)] =
+            if expands { in_one_batch(near, operands, rank)? } else { operands };
 
         let shared_heads = k.sizes[HEADS].fixed().filter(|&count| v.sizes[HEADS] == count && self.heads % count == 0);
         let shared_heads = shared_heads.ok_or(Reason("its keys and values do not have the same heads"))?;
@@ -147,7 +172,7 @@ impl<'g> Block<'g> {
 
     /// Without a mask, the second product has seen to that.
     fn has_one_length(&self, keys: &Heads, values: &Heads) -> bool {
-        self.weights.logits.mask.is_none() || keys.sizes[TOKENS] == values.sizes[TOKENS]
+        self.weights.logits.mask.is_none() || is_named_like(self.anchor, &keys.sizes[TOKENS], &values.sizes[TOKENS])
     }
 
     fn mask(&self, queries: &Heads<'g>, keys: &Heads<'g>, cache: Option<&Cache<'g>>) -> Known<Expr> {
@@ -155,7 +180,11 @@ impl<'g> Block<'g> {
         let near = self.anchor;
         let has_heads = mask.groups.len() == 2;
         let lead = [queries.sizes[BATCH].clone(), self.heads.into()];
-        let fits = if has_heads { mask.groups == lead } else { self.heads == 1 && mask.groups.len() == 1 };
+        let fits = if has_heads {
+            are_named_alike(near, mask.groups, &lead)
+        } else {
+            self.heads == 1 && mask.groups.len() == 1
+        };
         ensure(fits, "its mask is applied to another grouping of the batch and the heads")?;
         let length = |heads: &Heads| heads.size(near, TOKENS);
         let all_keys = match cache {
@@ -189,6 +218,31 @@ impl<'g> Block<'g> {
         let target = near.make(Op::Concat, [Expr::from(lead), features.into()]).attribute("axis", 0);
         Ok(near.make(Op::Reshape, [by_head]).input(1, target).attribute("allowzero", 1))
     }
+}
+
+/// A product broadcasts a batch of 1, and Attention does not. Keys and values that are fed ready-made to computed
+/// queries are a cache, which has their batch, and is not copied for each token.
+fn in_one_batch<'g>(near: Node, mut operands: [Operand<'g>; 3], rank: usize) -> Known<[Operand<'g>; 3]> {
+    let is_cache = |heads: &Heads| heads.value.is_input() && !operands[0].1.value.is_input();
+    let computed: Vec<usize> = (1..3).filter(|&slot| !is_cache(&operands[slot].1)).collect();
+    let expand = |operand: &Expr, size: Expr| {
+        let target = list_of(near, vec![size, Tensor::list(&vec![1; rank - 1]).into()]);
+        Expr::from(near.make(Op::Expand, [operand.clone(), target]))
+    };
+    let (mut batch, mut size) = (operands[0].1.sizes[BATCH].clone(), operands[0].1.size(near, BATCH)?);
+    for &slot in &computed {
+        let both = batch.broadcast(&operands[slot].1.sizes[BATCH]).ok_or(Reason::NO_MATCH)?;
+        if std::mem::replace(&mut batch, both) != batch {
+            operands[0].0 = expand(&operands[0].0, operands[slot].1.size(near, BATCH)?);
+            size = near.make(Op::Shape, [operands[0].0.clone()]).attribute("end", 1).into();
+        }
+    }
+    for slot in computed {
+        if operands[slot].1.sizes[BATCH] != batch {
+            operands[slot].0 = expand(&operands[slot].0, size.clone());
+        }
+    }
+    Ok(operands)
 }
 
 /// The batch and the heads that the first of three axes stands for: as the mask sees them, or else the values.

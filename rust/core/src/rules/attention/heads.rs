@@ -123,6 +123,10 @@ impl<'g> Trail<'g> {
         &self.0[0].sizes[TOKENS]
     }
 
+    pub fn source(&self) -> &Heads<'g> {
+        self.0.last().expect("a trail begins somewhere")
+    }
+
     fn earliest(&self, fits: impl Fn(&Heads) -> bool) -> Option<Heads<'g>> {
         self.0.iter().rfind(|heads| fits(heads)).cloned()
     }

@@ -7,7 +7,7 @@
 
 use rustc_hash::FxHashSet;
 
-use super::{lead_of, padded};
+use super::{are_named_alike, is_named_like, lead_of, padded, widens};
 use crate::dim::Dim;
 use crate::infer::broadcast;
 use crate::ir::{Class, DType, Known, Node, Op, Reason, Tensor, Value, ValueId, ensure};
@@ -93,9 +93,10 @@ impl<'g> Mask<'g> {
         // Along the keys a larger mask would not fit the values, so there it needs no proof. Rows that are cut from
         // a table may be too few for the queries, and then the original fails or is left with no tokens.
         let fits = |rows: &Dim| {
-            rows.broadcast(mask.queries).as_ref() == Some(mask.queries) || (*rows != 0 && rows.is_at_most(mask.queries))
+            rows.broadcast(mask.queries).is_some_and(|both| is_named_like(near, &both, mask.queries))
+                || (*rows != 0 && rows.is_at_most(mask.queries))
         };
-        let keeps_groups = broadcast(groups, lead_of(own)).as_deref() == Some(groups);
+        let keeps_groups = broadcast(groups, lead_of(own)).is_some_and(|both| are_named_alike(near, &both, groups));
         ensure(keeps_groups && own.iter().nth_back(1).is_none_or(fits), ENLARGES)?;
         Ok(Self { shape: broadcast(&mask.shape, own).ok_or(Reason(ENLARGES))?, ..mask })
     }
@@ -104,9 +105,12 @@ impl<'g> Mask<'g> {
     fn regrouped(mut self, groups: &'g [Dim]) -> Known<Self> {
         let apart = Reason("its masks cannot be joined into one");
         ensure(!self.is_final, apart.0)?;
-        if self.groups != groups && self.shape.len() > 2 {
+        if widens(self.near, self.groups, groups) {
+            return Ok(self);
+        }
+        if self.shape.len() > 2 {
             let ([_, heads], [folded]) = (groups, self.groups) else { return Err(apart) };
-            let heads = heads.fixed().filter(|_| self.shape[0] == *folded).ok_or(apart)?;
+            let heads = heads.fixed().filter(|_| is_named_like(self.near, &self.shape[0], folded)).ok_or(apart)?;
             let wider = self.near.make(Op::Unsqueeze, [self.term]).axes([1]);
             self.term = self.near.make(Op::Reshape, [wider]).input(1, Tensor::list(&[-1, heads, 0, 0])).into();
             self.shape.splice(..1, groups.iter().cloned());

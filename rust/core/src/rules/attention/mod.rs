@@ -12,6 +12,7 @@ mod rotary;
 pub use block::product_after;
 
 use crate::dim::Dim;
+use crate::infer::broadcast;
 use crate::ir::Op::{self, *};
 use crate::ir::{Class, DType, Known, Node, Reason, Value, ensure};
 use crate::rewrite::On::Ops;
@@ -20,9 +21,9 @@ use crate::rewrite::{Expr, Rule};
 #[rustfmt::skip]
 pub(super) static RULES: &[Rule] = &[
     Rule::new("rotary-embedding", Ops(&[Add, Concat]), rotary::rotary_embedding,
-        "Recognise RotaryEmbedding").rounds().writes(RotaryEmbedding, 23).patient(),
+        "Recognise RotaryEmbedding").rounds().writes(RotaryEmbedding, 23).patient().on_request(),
     Rule::new("attention", Ops(&[Einsum, MatMul]), block::attention,
-        "Recognise Attention, with its cache and grouped heads").rounds().writes(Attention, 23).patient(),
+        "Recognise Attention, with its cache and grouped heads").rounds().writes(Attention, 23).patient().on_request(),
 ];
 
 /// No pattern is followed further back than this, which keeps the rules local.
@@ -72,6 +73,21 @@ fn list_of(near: Node, sizes: Vec<Expr>) -> Expr {
         Some(lists) => crate::ir::Tensor::list(&lists.concat()).into(),
         None => near.make(Op::Concat, sizes).attribute("axis", 0).into(),
     }
+}
+
+/// Whether the dims are equal where the inputs' dims of one name are. A rule may go by that only if the operator that
+/// it writes refuses operands whose dims differ.
+fn are_named_alike(near: Node, a: &[Dim], b: &[Dim]) -> bool {
+    a.len() == b.len() && a.iter().zip(b).all(|(a, b)| a == b || near.graph.by_name(a) == near.graph.by_name(b))
+}
+
+fn is_named_like(near: Node, a: &Dim, b: &Dim) -> bool {
+    are_named_alike(near, std::slice::from_ref(a), std::slice::from_ref(b))
+}
+
+/// Whether `wide` is `narrow` after broadcasting with dims that are named like its own.
+fn widens(near: Node, narrow: &[Dim], wide: &[Dim]) -> bool {
+    narrow == wide || (are_named_alike(near, narrow, wide) && broadcast(wide, narrow).as_deref() == Some(wide))
 }
 
 /// The axes before the last two, which count matrices.

@@ -2,7 +2,7 @@
 
 use super::heads::{BATCH, BY_HEAD, BY_TOKEN, FEATURES, HEADS, Heads, Order, Passing, TOKENS, transposed, unmerged};
 use super::pairs::{Pairing, UNEQUAL, cut_from};
-use super::{ensure_usual_type, list_of, padded, unviewed, views_of};
+use super::{ensure_usual_type, list_of, padded, unviewed, views_of, widens};
 use crate::dim::Dim;
 use crate::ir::{Class, Known, Node, Op, Param, Reason, Tensor, Value, ensure, matches};
 use crate::rewrite::{Expr, Patch, Rewrite};
@@ -58,32 +58,39 @@ impl<'g> Rotation<'g> {
                 let (pairing, [negated, first]) = Pairing::joined_at(turned, size)?;
                 let second = unviewed(negated).produced_by(Op::Neg)?.input(0);
                 let source = unviewed(pairing.source(first, 0, size)?);
-                matches(unviewed(pairing.source(second, 1, size)?) == source && turned.shape()? == shape)?;
+                matches(unviewed(pairing.source(second, 1, size)?) == source && widens(sum, turned.shape()?, &shape))?;
                 Ok((pairing, source))
             })?;
-            let (x, cos) =
-                factor_beside(straight, |x| matches(unviewed(x) == source && x.shape()? == shape).map(|()| x))?;
-            Ok(Self { x, shape: shape.clone(), pairing, tables: [cos, sin], is_doubled: true })
+            let (x, cos) = factor_beside(straight, |x| {
+                matches(unviewed(x) == source && widens(sum, x.shape()?, &shape)).map(|()| x)
+            })?;
+            Ok(Self { x, shape: padded(x.shape()?)?, pairing, tables: [cos, sin], is_doubled: true })
         })
     }
 
     /// `join(first * cos - second * sin, second * cos + first * sin)`.
     fn of_members((pairing, members): (Pairing, [Value<'g>; 2]), shape: [Dim; 4], size: i64) -> Known<Self> {
         let [difference, sum] = members.map(unviewed);
+        let difference = difference.only_from(Op::Sub)?;
         let half = [&shape[..FEATURES], &[(size / 2).into()]].concat();
         let term = |product: Value<'g>, which| {
-            let member =
-                |part: Value<'g>| matches(part.shape()? == half).and_then(|()| pairing.source(part, which, size));
-            matches(product.shape()? == half).and_then(|()| factor_beside(product, member))
+            let member = |part: Value<'g>| {
+                matches(widens(difference, part.shape()?, &half))?;
+                Ok((pairing.source(part, which, size)?, part.shape()?))
+            };
+            matches(widens(difference, product.shape()?, &half)).and_then(|()| factor_beside(product, member))
         };
-        let difference = difference.only_from(Op::Sub)?;
         let ((x, cos), (also_x, sin)) = (term(difference.input(0), 0)?, term(difference.input(1), 1)?);
         in_either_order(sum.only_from(Op::Add)?, |straight, crossed| {
             matches(
-                unviewed(also_x) == unviewed(x) && term(straight, 1)? == (also_x, cos) && term(crossed, 0)? == (x, sin),
+                unviewed(also_x.0) == unviewed(x.0)
+                    && also_x.1 == x.1
+                    && term(straight, 1)? == (also_x, cos)
+                    && term(crossed, 0)? == (x, sin),
             )
         })?;
-        Ok(Self { x, shape, pairing, tables: [cos, sin], is_doubled: false })
+        let shape = padded(&[&x.1[..FEATURES], &[size.into()]].concat())?;
+        Ok(Self { x: x.0, shape, pairing, tables: [cos, sin], is_doubled: false })
     }
 
     /// The rotation of the first features of a tensor that `concat` joins to the rest of them, and that tensor.

@@ -4,6 +4,7 @@ use super::channels::PerChannel;
 use super::scaling::ensure_factors_fit;
 use super::vectors::{Room, ensure_offsets_are_fine, ensure_offsets_merge};
 use crate::ir::{Known, Node, Op, Value, ensure, matches};
+use crate::ops::precision::LARGE_FACTOR;
 use crate::rewrite::Draft;
 
 /// `x * scale + shift`. A part that is absent changes nothing.
@@ -107,8 +108,10 @@ impl<'g> Arithmetic<'g> {
         let sign = if (self.node.op(), self.slot) == (Op::Sub, 1) { -1.0 } else { 1.0 };
         let own = self.numbers()?.map(|own| own * sign);
         let offset = change.of_offset(own.clone(), self.constant())?;
-        // Nor may a factor make it large: the 0 in a mask `(1 - x / 255) * -1e30` would be left to rounding.
-        if change.scale.is_some() {
+        if let Some(scale) = &change.scale {
+            // The 0 in a mask `(1 - x / 255) * -1e6` would be left to the rounding of a large offset.
+            let is_modest = |numbers: &PerChannel| numbers.values().iter().all(|it| it.abs() <= LARGE_FACTOR);
+            ensure(is_modest(scale) || is_modest(&offset), "the factor would magnify the rounding of an offset")?;
             ensure_offsets_are_fine(&own, &offset, self.constant().constant()?.dtype())?;
         }
         self.with(&offset.map(|offset| offset * sign), room)

@@ -14,7 +14,7 @@ enum Kind {
     /// It only moves elements, so an offset passes too.
     Moves,
     Averages,
-    /// It compares, so only a factor that keeps the order passes.
+    /// It compares, so only a factor that keeps the order passes. 0 would make NaN of an infinity that loses.
     Compares,
 }
 
@@ -44,8 +44,8 @@ impl<'g> Carrier<'g> {
     /// The numbers that do the same on the node's other side.
     pub fn carry(self, numbers: PerChannel, toward: Toward) -> Known<PerChannel> {
         let (node, operand, result) = (self.node, self.node.input(0), self.node.output());
-        let keeps_order = || numbers.values().iter().all(|&factor| factor >= 0.0);
-        ensure(self.kind != Kind::Compares || keeps_order(), "a negative factor cannot pass a Relu or a MaxPool")?;
+        let keeps_order = || numbers.values().iter().all(|&factor| factor > 0.0);
+        ensure(self.kind != Kind::Compares || keeps_order(), "only a positive factor can pass a Relu or a MaxPool")?;
         let Some(trailing) = numbers.trailing() else { return Ok(numbers) };
         let is_whole = match (node.op(), toward) {
             (Op::LeakyRelu | Op::PRelu | Op::Relu, _) => true,

@@ -22,6 +22,7 @@ use super::in_either_order;
 use super::transposes::ensure_gemm_can;
 use crate::infer::broadcast;
 use crate::ir::{Known, Node, Op, Reason, Value, ensure, matches};
+use crate::ops::precision::{Magnifier, ensure_may_round, passes_errors};
 use crate::rewrite::{Draft, Expr, Patch, Rewrite};
 
 /// The most nodes on a route, so that a rule's work does not grow with the graph.
@@ -88,6 +89,17 @@ fn takes_factor(stop: Stop) -> bool {
     matches!(stop, Stop::Factor(_) | Stop::Layer(_))
 }
 
+/// A layer that takes a constant rounds no worse than it did, unless it adds up whole numbers. Anywhere else, merged
+/// constants bring in an error where there may have been none.
+fn ensure_may_merge(anchor: Node, route: &[Stop]) -> Known<()> {
+    match route.last() {
+        Some(Stop::Layer(layer)) if passes_errors(layer.node) => ensure_may_round(anchor.output(), Magnifier::ALL),
+        Some(Stop::Layer(_)) if anchor.op() == Op::BatchNormalization => Ok(()),
+        Some(Stop::Layer(_)) => ensure_may_round(anchor.output(), &[Magnifier::WholeNumber]),
+        _ => ensure_may_round(anchor.output(), Magnifier::ALL),
+    }
+}
+
 /// Rebuilds a route so that it also does the work of the node after it.
 #[derive(Default)]
 struct Absorber {
@@ -144,6 +156,7 @@ impl Absorber {
 pub fn fuse_batch_norm(norm: Node) -> Rewrite {
     ensure(layer::is_inference(norm), "it is in training mode")?;
     let route = route(norm.input(0), takes_factor).map_err(|reason| reason.or("no weight before it can take it"))?;
+    ensure_may_merge(norm, &route)?;
     Absorber::absorb(norm, &route, Affine::of_batch_norm(norm)?)
 }
 
@@ -154,6 +167,7 @@ pub fn fuse_add(node: Node) -> Rewrite {
     // An Add right behind a MatMul is the matter of `matmul_add`, which takes any addend.
     let is_plain_bias = step.is_offset() && node.op() == Op::Add && step.source().produced_by(Op::MatMul).is_ok();
     matches(!is_plain_bias && route.iter().all(|stop| stop.admits_offset()))?;
+    ensure_may_merge(node, &route)?;
     Absorber::absorb(node, &route, step.affine()?)
 }
 
@@ -161,6 +175,7 @@ pub fn fuse_mul(node: Node) -> Rewrite {
     let step = Arithmetic::of(node)?;
     let route = route(step.source(), takes_factor)?;
     landmarks::ensure_may_change(step)?;
+    ensure_may_merge(node, &route)?;
     Absorber::absorb(node, &route, step.affine()?)
 }
 
@@ -171,6 +186,7 @@ pub fn fuse_mul_before(node: Node) -> Rewrite {
     let Some((&Stop::Factor(step), carriers)) = route.split_last() else { return Err(Reason::NO_MATCH) };
     layer.weight().replaceable()?;
     landmarks::ensure_may_leave(step)?;
+    ensure_may_merge(node, &[Stop::Layer(layer)])?;
     let mut scale: PerChannel = step.affine()?.scale.ok_or(Reason::NO_MATCH)?;
     let mut operand = Expr::from(step.source());
     for stop in carriers.iter().rev() {

@@ -120,9 +120,14 @@ fn window(operand: Value<'_>) -> Known<(Selection<'_>, usize)> {
 }
 
 fn gather(anchor: Node, part: &Selection, dims: &[i64], indices: &[i64]) -> Known<Draft> {
+    ensure_gather_takes(part.source)?;
     ensure(anchor.opset() >= 11 || indices.iter().all(|&index| index >= 0), "a negative index needs opset 11")?;
     let gather = anchor.make(Op::Gather, [part.source]).attribute("axis", part.axis as i64);
     Ok(gather.input(1, Tensor::from_integers(DType::I64, dims, indices)))
+}
+
+pub fn ensure_gather_takes(source: Value) -> Known<()> {
+    ensure(source.dtype()? != DType::STRING, "onnxruntime's Gather copies only one string of each row")
 }
 
 /// That a Gather of so many `indices` along the axis of `part` loses no more time than `saved` nodes take.

@@ -9,6 +9,8 @@ mod regrouping;
 mod selection;
 mod sizes;
 
+pub(super) use gathers::ensure_gather_takes;
+
 use super::{control, sequences};
 use crate::ir::Class;
 use crate::ir::Op::*;

@@ -91,7 +91,7 @@ fn covering<'g>(concat: Node<'g>, part: &Selection) -> Known<(Vec<Value<'g>>, Op
         // onnxruntime does not look at the other dims of an empty operand.
         let fits = || {
             let is_alike = operand.shape()? == part.shape_with(std::slice::from_ref(length))?;
-            ensure(is_alike || length.is_nonzero(), "an empty operand may have another shape")
+            ensure(is_alike || operand.shape()?.iter().all(Dim::is_nonzero), "an empty operand may have another shape")
         };
         if !operands.is_empty() || start == part.start {
             fits()?;

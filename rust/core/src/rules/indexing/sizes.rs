@@ -1,6 +1,6 @@
 //! Computed sizes that an operator can work out for itself.
 
-use crate::dim::{Dim, MAX_SIZE};
+use crate::dim::{Dim, MAX_SIZE, MAX_WHOLE_FLOAT};
 use crate::ir::{DType, Known, Node, Op, Reason, Tensor, Value, ensure, matches, normalize_axes};
 use crate::rewrite::{Expr, Patch, Rewrite};
 
@@ -20,29 +20,36 @@ pub fn resize_scales(resize: Node) -> Rewrite {
     let axes =
         resize.ints("axes").map_or_else(|| Ok((0..from.len()).collect()), |axes| normalize_axes(axes, from.len()))?;
     matches(sizes.fixed_shape()? == [axes.len() as i64])?;
-    let scale =
-        |(index, &axis): (usize, &usize)| ratio(&from[axis], &size_at(sizes, index, MAX_DEPTH).map_err(|_| NO_RATIO)?);
+    let scale = |(index, &axis): (usize, &usize)| {
+        let (size, is_from_floats) = size_at(sizes, index, MAX_DEPTH).map_err(|_| NO_RATIO)?;
+        let scale = ratio(&from[axis], &size)?;
+        let is_exact = || (&from[axis] * (scale * FINEST as f64) as i64).is_at_most(&MAX_WHOLE_FLOAT.into());
+        ensure(is_from_floats || scale == 1.0 || is_exact(), "a scale would round a size beyond 2^24").map(|()| scale)
+    };
     let scales: Vec<f64> = axes.iter().enumerate().map(scale).collect::<Known<_>>()?;
     let scales = Tensor::from_floats(DType::F32, &[scales.len() as i64], scales);
     Ok(Patch::from(resize.draft().input(2, scales).input(3, Expr::Omitted)))
 }
 
-/// One of `sizes`, also where it is `floor(float(size) * 2.0)`. Inference does not follow floats, since they round
-/// from 2^24 on; but so does the product that a Resize makes of its scale.
-fn size_at(sizes: Value, mut index: usize, depth: usize) -> Known<Dim> {
+/// One of `sizes`, and whether it is `floor(float(size) * 2.0)`. Inference does not follow floats, since they round
+/// from 2^24 on; but in just that way does the product that a Resize makes of its scale.
+fn size_at(sizes: Value, mut index: usize, depth: usize) -> Known<(Dim, bool)> {
     if let Some(size) = sizes.contents().ok().and_then(|sizes| sizes.get(index)).filter(|size| !size.is_opaque()) {
-        return Ok(size.clone());
+        return Ok((size.clone(), false));
     }
-    matches(matches!(sizes.dtype()?, DType::F32 | DType::F64 | DType::I32 | DType::I64) && sizes.rank()? <= 1)?;
+    matches(matches!(sizes.dtype()?, DType::F32 | DType::I32 | DType::I64) && sizes.rank()? <= 1)?;
     if let Ok(tensor) = sizes.constant() {
         let is_size = |number: &f64| number.fract() == 0.0 && (0.0..MAX_SIZE as f64).contains(number);
-        return Ok((tensor.floats()?.get(index).copied().filter(is_size).ok_or(NO_RATIO)? as i64).into());
+        return Ok(((tensor.floats()?.get(index).copied().filter(is_size).ok_or(NO_RATIO)? as i64).into(), false));
     }
     let (node, depth) = (sizes.producer()?, depth.checked_sub(1).ok_or(NO_RATIO)?);
     let operand = |slot| size_at(node.input(slot), if node.input(slot).is_single() { 0 } else { index }, depth);
     match node.op() {
         Op::Cast | Op::Floor | Op::Reshape | Op::Squeeze | Op::Unsqueeze => operand(0),
-        Op::Mul if sizes.dtype()?.is_float() => Ok(operand(0)? * operand(1)?),
+        Op::Mul if sizes.dtype()?.is_float() => match (operand(0)?, operand(1)?) {
+            ((a, false), (b, false)) => Ok((a * b, true)),
+            _ => Err(NO_RATIO),
+        },
         Op::Concat => {
             for part in node.inputs() {
                 match index.checked_sub(part.fixed_shape()?.iter().product::<i64>() as usize) {

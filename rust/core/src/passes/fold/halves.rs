@@ -1,0 +1,63 @@
+//! Folds in float16 and bfloat16.
+//!
+//! onnxruntime does such arithmetic in float32, and does not round between neighbouring nodes, nor at a Cast ahead of
+//! them. A result that is stored is rounded.
+
+use indexmap::IndexSet;
+
+use crate::ir::{Class, DType, Known, Node, Op, Tensor, Value, ensure};
+use crate::ops::precision::{Magnifier, ensure_may_round};
+use crate::weights::survey;
+
+/// What magnifies even an error that is a small share of its number.
+const OF_ANY_ERROR: &[Magnifier] = &[Magnifier::WholeNumber, Magnifier::Comparison, Magnifier::Angle];
+
+fn is_half(value: Value) -> bool {
+    value.dtype().is_ok_and(DType::is_half)
+}
+
+/// Whether the node computes in half precision.
+pub fn rounds(node: Node) -> bool {
+    let only_moves =
+        matches!(node.op().class(), Class::Move | Class::View) || matches!(node.op(), Op::Cast | Op::CastLike);
+    !only_moves && node.inputs().chain(node.outputs()).any(is_half)
+}
+
+fn narrows(node: Node) -> bool {
+    let is_cast = matches!(node.op(), Op::Cast | Op::CastLike) && is_half(node.output());
+    is_cast && !node.input(0).dtype().is_ok_and(|from| node.output().dtype().is_ok_and(|to| from.fits_in(to)))
+}
+
+/// The nodes that a runtime would carry `result` through in float32.
+pub fn sources(result: Value<'_>) -> Vec<Node<'_>> {
+    let (mut found, mut pending) = (IndexSet::new(), vec![result]);
+    while let Some(value) = pending.pop() {
+        let producer = value.any_producer().filter(|&node| is_half(value) && (rounds(node) || narrows(node)));
+        pending.extend(producer.filter(|node| found.insert(node.id)).into_iter().flat_map(Node::inputs));
+    }
+    found.into_iter().map(|id| result.graph.node(id)).collect()
+}
+
+/// That `tensor` can stand for the computed `result`. `operand` is its node's first, if that is at hand.
+pub fn ensure_may_store(result: Value, tensor: &Tensor, operand: Option<&Tensor>) -> Known<()> {
+    let Some(node) = result.any_producer().filter(|&node| is_half(result) && (rounds(node) || narrows(node))) else {
+        return Ok(());
+    };
+    // A large tensor is a weight, and too much to read again.
+    let numbers = |tensor: &Tensor| tensor.is_small().then(|| tensor.floats().ok()).flatten();
+    let (stored, cast) = (numbers(tensor), operand.filter(|_| narrows(node)).and_then(numbers));
+    if stored.is_some() && stored == cast {
+        return Ok(());
+    }
+    let float = tensor.dtype().float().expect("it is in half precision");
+    if rounds(node) {
+        ensure(!survey(&[(tensor.data()?, float)])?[0].has_non_finite, "it would overflow")?;
+    }
+    // A guard that is flushed to 0 guards no longer.
+    let is_flushed = |(index, &number): (usize, &f64)| match &cast {
+        Some(cast) => number == 0.0 && cast[index] != 0.0,
+        None => number.abs() < float.smallest_normal(),
+    };
+    let has_flushed = stored.is_some_and(|stored| stored.iter().enumerate().any(is_flushed));
+    ensure_may_round(result, if has_flushed { Magnifier::ALL } else { OF_ANY_ERROR })
+}
