@@ -80,7 +80,7 @@ def feeds(mask, new, dtype):
 @pytest.mark.parametrize("style", STYLES)
 def test_every_row_agrees_under_every_mask(style, dtype, is_guarded):
     model = layer(style, dtype, is_guarded)
-    result = fastsim.simplify(model).to_proto()
+    result = fastsim.simplify(model, opset=23).to_proto()
     onnx.checker.check_model(result, full_check=True)
     is_fused = dtype == "float" or style not in ONLY_SINGLE
     assert {"Softmax", "Transpose"}.isdisjoint(operators(result).split()) == is_fused
@@ -101,7 +101,7 @@ def test_a_cache_stays_outside_if_the_new_keys_may_be_none():
         scores = MatMul(q, t) weights = Softmax(scores) y = MatMul(weights, values)""",
         23,
     )
-    assert operators(simplify(model)[0]) == "Concat Concat Attention"
+    assert operators(simplify(model, opset=23)[0]) == "Concat Concat Attention"
 
 
 def test_the_last_reader_of_a_table_is_fused_too():
@@ -113,7 +113,7 @@ def test_the_last_reader_of_a_table_is_fused_too():
     spare = " ".join(f"unread{count} = Neg(q)" for count in range(8))
     tables = "both = Concat<axis=2>(f, f) c = Cos(both) s = Sin(both) cos = Unsqueeze(c, [1]) sin = Unsqueeze(s, [1])"
     model = build("float[B,S,2,4] q, float[B,S,2,4] k, float[1,S,2] f", f"{spare} {tables} {turned}", 23)
-    assert fastsim.simplify(model).report.after.operators["RotaryEmbedding"] == 2
+    assert fastsim.simplify(model, opset=23).report.after.operators["RotaryEmbedding"] == 2
 
 
 def test_explain_says_why_an_attention_stays():
@@ -123,8 +123,9 @@ def test_explain_says_why_an_attention_stays():
         ]
 
     assert reasons(layer("-inf", is_guarded=True, opset=18)) == ["it is part of an Attention, which needs opset=23"]
+    assert reasons(layer("-inf")) == ["it is part of an Attention, which needs opset=23"]
     assert reasons(layer("-inf"), exact=True) == ["the rule attention would remove it, but exact=True turns that off"]
-    assert "added mask cannot stand for" in reasons(layer("filled with lowest", "float16"))[0]
+    assert "added mask cannot stand for" in reasons(layer("filled with lowest", "float16"), opset=23)[0]
 
 
 def opset_of(result):

@@ -57,7 +57,7 @@ def assert_facts_hold(model, sizes=SIZES, **given):
     """Compares inference and the simplified model with onnxruntime. Returns the inferred shapes of the outputs."""
     hidden = onnx.ModelProto.FromString(model.SerializeToString())
     hide_outputs(hidden)
-    result = fastsim.simplify(hidden)
+    result = fastsim.simplify(hidden, distinct_dims=False)
     graph, completed = result.to_proto().graph, list(runs(model, sizes, given))
     assert completed, "the original never runs"
     assert not [warning for warning in result.report.warnings if "malformed" in warning]
@@ -103,7 +103,7 @@ def simplified(model, **options):
         ("float[n] x", "s = Size(x) y = Range(one, s, one)", "int64 one = {1}", ["max(0,n-1)"]),
         ("float[1,1,n] x", "y = Conv<strides=[2], pads=[1,1]>(x, w)", "float[1,1,3] w = {1,2,3}", [1, 1, "((n+1)//2)"]),
         ("float[1,1,n] x", "y = ConvTranspose<strides=[2]>(x, w)", "float[1,1,3] w = {1,2,3}", [1, 1, "2*n+1"]),
-        ("float[n,m] x", 'y = Resize<axes=[-1]>(x, "", s)', "float[1] s = {2}", ["n", "2*m"]),
+        ("float[n,m] x", 'y = Resize<axes=[-1]>(x, "", s)', "float[1] s = {2}", ["n", "dim_1"]),
         ("float[n,m] x", "y = CenterCropPad<axes=[0]>(x, s)", "int64[1] s = {3}", [3, "m"]),
     ],
 )
@@ -267,15 +267,14 @@ def test_dims_without_a_name_are_equal_to_nothing():
     assert operators(simplified(model))["Equal"] == 1
 
 
-@pytest.mark.parametrize(
-    ("source", "hint", "expected"),
-    [("2,8", "2,4", [2, 4]), ("n,8", "n,4", ["n", 4]), ("n,8", "1,4", ["", ""]), ("n,8", "n,1", ["n", ""])],
-    ids=["fixed", "dynamic", "from before the input was dynamic", "a one may be stale"],
-)
-def test_a_hint_describes_the_output_of_an_unknown_operator(source, hint, expected):
-    found = shapes(simplified(one(f"float[{source}] x", "a = custom.Thing(x) y = Exp(a)", f"float[{hint}] a")))
-    assert found["y"] == expected
-    assert ",".join(map(str, found["a"])) == hint
+@pytest.mark.parametrize("hint", ["float[2,4] a", "float[n,4] a", "float a"])
+def test_only_the_type_is_believed_of_an_unknown_operator(hint):
+    graph = simplified(one("float[n,8] x", "a = custom.Thing(x) b = Cast<to=1>(a) y = Shape(b)", hint))
+    assert operators(graph) == {"Thing": 1, "Shape": 1}
+    assert "a" not in shapes(graph)
+    assert [(value.name, value.type.tensor_type.elem_type) for value in graph.value_info if value.name == "a"] == [
+        ("a", 1)
+    ]
 
 
 def test_nothing_is_claimed_behind_an_unknown_operator_without_a_hint():

@@ -202,14 +202,14 @@ def test_a_wrong_argument_is_a_usage_error(command, arguments, message):
     assert message in command(IMAGE, *arguments)
 
 
-def test_distinct_dims_drops_the_assumption_that_equal_names_are_equal_sizes():
+def test_equal_names_are_equal_sizes_only_on_request():
     model = parse(COMPARISON % "Equal(s, t)")
-    assert not operators(simplified(model))
-    assert operators(simplified(model, distinct_dims=True)) == {"Shape": 2, "Equal": 1}
+    assert not operators(simplified(model, distinct_dims=False))
+    assert operators(simplified(model)) == operators(simplified(model, distinct_dims=True)) == {"Shape": 2, "Equal": 1}
 
 
-def test_distinct_dims_gives_no_inner_tensor_the_ambiguous_name(command):
-    assert command(CHAIN)["a"] == ["n", 2]
+def test_no_inner_tensor_gets_an_ambiguous_name(command):
+    assert command(CHAIN, "--no-distinct-dims")["a"] == ["n", 2]
     found = command(CHAIN, "--distinct-dims")
     assert found["a"][0] != "n"
     assert found["x"] == found["z"] == found["y"] == ["n", 2]
@@ -223,7 +223,7 @@ def test_nonempty_dims_rules_zero_out(command):
 
 
 def test_outputs_cut_the_model_and_keep_its_inputs():
-    graph = simplified(parse(CHAIN), outputs="a")
+    graph = simplified(parse(CHAIN), outputs="a", distinct_dims=False)
     assert operators(graph) == {"Exp": 1}
     assert shapes(graph) == {"x": ["n", 2], "z": ["n", 2], "a": ["n", 2]}
     assert graph.output[0].type.tensor_type.elem_type == onnx.TensorProto.FLOAT
@@ -239,9 +239,9 @@ def test_outputs_combine_with_pinning(command):
 
 
 def with_defaults(*listed):
-    inputs = "".join(f", float[1] {name}" for name in listed)
-    body = "<float[1] v = {2}, float[1] w = {3}> { a = Add(v, w) y = Mul(x, a) }"
-    return parse(f"(float[n] x{inputs}) => (float[n] y) {body}")
+    inputs = "".join(f", float[1,1] {name}" for name in listed)
+    body = "<float[1,1] v = {2}, float[1,1] w = {3}> { a = Add(v, w) b = MatMul(x, w) y = Mul(b, a) }"
+    return parse(f"(float[n,1] x{inputs}) => (float[n,1] y) {body}")
 
 
 @pytest.mark.parametrize(
@@ -264,4 +264,4 @@ def test_a_second_run_keeps_the_defaults():
 
 
 def test_a_default_does_not_count_as_a_second_input():
-    assert shapes(simplified(with_defaults("v"), input_shapes=[4]))["y"] == [4]
+    assert shapes(simplified(with_defaults("v"), input_shapes=[4, 1]))["y"] == [4, 1]

@@ -45,6 +45,16 @@ def test_activations(inputs, node, expected):
 @each(
     ("float[b,m,4] x, float[4,n] w", "y = FusedMatMul(x, w)", ["b", "m", "n"]),
     ("float[b,4,m] x, float[n,4] w", "y = FusedMatMul<transA=1, transB=1>(x, w)", ["b", "m", "n"]),
+    ("float[b,4,m] x, float[4,n] w", "y = TransposeMatMul<transA=1>(x, w)", ["b", "m", "n"]),
+    ("float[m,4] x, float[n,4] w, float[n] c", 'y = FusedGemm<transB=1, activation="Relu">(x, w, c)', ["m", "n"]),
+    ("float[b,2,7] x, float[3,2,3] w", 'y = FusedConv<strides=[2], activation="Relu">(x, w)', ["b", 3, 3]),
+    ("float[b,2,2] x", "y = Inverse(x)", ["b", 2, 2]),
+    ("float[b,2,3,3] x, float[b,m,n,2] g", "y = GridSample(x, g)", ["b", 2, "m", "n"]),
+    (
+        f"{HIDDEN}, uint8[24] w, float[3] c",
+        "y = MatMulBnb4<K=16, N=3, block_size=16, quant_type=1>(x, w, c)",
+        ["b", "t", 3],
+    ),
     ("float[4] x, float[b,4,n] w", "y = FusedMatMul<transA=1>(x, w)", ["b", "n"]),
     ("float[b,m,4] x, float[4] w", "y = FusedMatMul<transB=1>(x, w)", ["b", "m"]),
     ("float[m,b,5,4] x, float[b,5,4,n] w", "y = FusedMatMul<transBatchA=1>(x, w)", ["b", 5, "m", "n"]),

@@ -24,14 +24,14 @@ dead-indices fold-half-precision cancel-transposes-across-sums unit-sum zero-bia
 merge-clamps-at-zero log-softmax pad-into-conv pad-into-average-pool fuse-batch-norm fuse-add fuse-mul matmul-add
 transpose-into-gemm layer-norm keras-layer-norm rms-norm norm-casts norm-scale norm-bias gelu hard-sigmoid hard-swish
 """
-FLAGS = """--help --version --list-rules --input-shape --dim --distinct-dims --nonempty-dims --outputs --exact --opset
+FLAGS = """--help --version --list-rules --input-shape --dim --distinct-dims --no-distinct-dims --nonempty-dims --outputs --exact --opset
 --initializer-inputs --skip --keep --max-growth --weights --reuse-weights --check --check-inputs --check-rtol
 --check-atol --explain --forbid --json -q --quiet -v --verbose"""
 ONNXSIM_FLAGS = """--overwrite-input-shape --test-input-shape --unused-output --skip-fuse-bn --skip-constant-folding
 --save-as-external-data --mutable-initializer --dynamic-input-shape --include-subgraph --skip-optimization
 --no-large-tensor --custom-lib --target-opset"""
 SIGNATURES = {
-    fastsim.simplify: """model output=None * input_shapes=None dims=None distinct_dims=False nonempty_dims=False
+    fastsim.simplify: """model output=None * input_shapes=None dims=None distinct_dims=True nonempty_dims=False
         outputs=None initializer_inputs='auto' exact=False opset=None skip=None keep=None max_growth=None explain=None
         forbid=None weights='auto' reuse_weights=False check=False check_inputs=None check_rtol=None check_atol=None""",
     fastsim.rules: "*",

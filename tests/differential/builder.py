@@ -33,6 +33,7 @@ class Draft:
         self.functions = []
         self.reads = []
         self.discards = []  # (feed, reason)
+        self.surprises = set()  # the feeds in which values may have other shapes than the generator thinks
         self.input_numbers = itertools.count()
 
     def new_dynamic_dim(self):
@@ -227,9 +228,9 @@ class Builder:
             output.inherit_error(op, sources)
         return self.append(op, inputs, outputs, attributes)
 
-    def append(self, op, inputs, outputs, attributes):
+    def append(self, op, inputs, outputs, attributes, domain=None):
         """Adds a node with no questions asked."""
-        node = NodeProto(op_type=op, input=_names(inputs), output=_names(outputs))
+        node = NodeProto(op_type=op, domain=domain, input=_names(inputs), output=_names(outputs))
         for name, value in attributes.items():
             node.attribute.append(helper.make_attribute(name, value))
         self.nodes.append(node)

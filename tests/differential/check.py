@@ -12,8 +12,9 @@ from . import runtime
 from .compare import brief, difference, is_ill_conditioned
 from .dims import NON_FINITE, concrete
 from .generate import generate
-from .graphs import callers_inputs, operators
+from .graphs import callers_inputs, operators, with_constants
 from .interface import Claims, interface_change
+from .optimiser import optimiser_bug
 from .worker import Stage, enter
 
 
@@ -44,6 +45,9 @@ def check(simplifier, case):
     """`simplifier` names a module with the functions `simplify` and `rules`."""
     trial = _Trial(simplifier, case)
     modes = [{}, {"exact": True}] + [{"opset": case.raised_opset}] * bool(case.raised_opset)
+    modes += [{"distinct_dims": False}] * (not case.is_mislabelled and case.seed % 4 == 0)
+    if "Softmax" in trial.operators and (opset := case.model.opset_import[0].version) >= 23:
+        modes.append({"opset": opset})
     for mode in modes if trial.expected else []:
         try:
             trial.check_mode(mode)
@@ -100,7 +104,8 @@ class _Trial:
             except Exception:
                 discarded["the original fails"] += 1
                 continue
-            if all(array.shape == concrete(self.case.values[name].shape, key) for name, array in outputs.items()):
+            shapes = (array.shape == concrete(self.case.values[name].shape, key) for name, array in outputs.items())
+            if key in self.case.surprises or all(shapes):
                 expected[key] = outputs
             else:
                 discarded["the original gives a shape that the specification does not"] += 1
@@ -119,6 +124,8 @@ class _Trial:
             self.outputs[data] = self._run_result(model)
         # The converter may spell an operator in another way, which rounds as a rule does.
         self._compare(self.outputs[data], rounded=bool(rounding) or "opset" in mode, converted="opset" in mode)
+        if is_new and not mode:
+            self._check_as_users(model)
         if is_new:
             _, again, fired = self._simplify(data, mode)
             if again != data:
@@ -144,7 +151,8 @@ class _Trial:
         expected[""] = mode.get("opset", expected[""])
         if not opsets.items() <= expected.items():
             raise _Broken("the opsets have changed", f"from {expected} to {opsets}")
-        if not original.functions and "opset" not in mode and len(operators(model)) > len(self.operators):
+        is_converted = expected[""] != original.opset_import[0].version
+        if not original.functions and not is_converted and len(operators(model)) > len(self.operators):
             raise _Broken("there are more nodes", f"{len(operators(model))} instead of {len(self.operators)}")
         for full in True, False:
             error = _checker_error(data, full)
@@ -165,7 +173,7 @@ class _Trial:
             inspect = runtime.load(model, [info for info in graph.value_info if info.name in producers])
         except Exception as error:
             raise _Broken(f"the result does not load: {_gist(error)}", str(error)) from error
-        claims, outputs = Claims(graph), {}
+        claims, outputs = Claims(graph, self.case.model.graph), {}
         for key in self.expected:
             try:
                 outputs[key], values = run(self.feeds[key]), inspect(self.feeds[key])
@@ -174,6 +182,31 @@ class _Trial:
             if false := claims.first_false(self.feeds[key] | values):
                 raise _Broken(f"wrong value_info after {producers.get(false[0], 'an input')}", " ".join(false))
         return outputs
+
+    def _check_as_users(self, model):
+        """In a default session, unless its optimiser spoils the original too, or has a known bug."""
+        if (broken := self._fault_as_users(model, Stage.RESULT)) is None:
+            return
+        original = self.case.model
+        if excuse := optimiser_bug(model):
+            self.outcome.discarded[f"{excuse} (for the default session only)"] += 1
+        elif any(self._fault_as_users(it, Stage.ORIGINAL) for it in (original, with_constants(original, model))):
+            self.outcome.discarded["a default session gets the original wrong too (for that session only)"] += 1
+        else:
+            raise _Broken(f"in a default session, {broken.args[0]}", broken.args[1])
+
+    def _fault_as_users(self, model, stage):
+        enter(stage)
+        try:
+            run = runtime.load(model, as_users=True)
+            outputs = {key: run(self.feeds[key]) for key in self.expected}
+        except Exception as error:
+            return _Broken(f"the result fails: {_gist(error)}", str(error))
+        try:
+            self._compare(outputs, rounded=True, converted=False)
+        except _Broken as broken:
+            return broken
+        return None
 
     def _compare(self, outputs, rounded, converted):
         signed_zeros = "Where" not in self.operators and not rounded

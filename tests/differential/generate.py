@@ -7,7 +7,7 @@ import numpy as np
 from onnx import ModelProto, helper
 
 from .builder import Builder, Draft
-from .dims import FEEDS, NON_FINITE, concrete, is_fixed
+from .dims import FEEDS, NON_FINITE, ONES, TYPICAL, concrete, is_fixed
 from .dtypes import random_array
 from .motifs import grow
 from .motifs.control import FUNCTION_DOMAIN
@@ -22,6 +22,8 @@ class Case:
     values: dict  # by name, the `Value`s of the main graph that could be outputs
     raised_opset: int | None
     discarded: Counter
+    surprises: set  # the feeds in which the values need not have their shapes
+    is_mislabelled: bool  # whether dims of one name may differ
 
 
 def generate(seed):
@@ -36,7 +38,25 @@ def generate(seed):
     feeds = {feed: _arrays(b, feed) for feed in FEEDS if feed not in discards}
     raised = b.randint(draft.opset, newest_opset()) if b.chance(0.08) else None
     values = {value.name: value for value in b.computed + outputs}
-    return Case(seed, _model(b, outputs), feeds, values, raised, Counter(discards.values()))
+    if ONES in feeds and b.chance(0.3) and any(array.ndim == 0 for array in feeds[ONES].values()):
+        feeds[ONES] = {name: np.atleast_1d(array) for name, array in feeds[ONES].items()}
+        draft.surprises.add(ONES)
+    is_mislabelled = b.chance(0.4)
+    model = _model(b, outputs, is_mislabelled)
+    if b.chance(0.25):
+        _store_stale_shapes(b, model.graph, values)
+    return Case(seed, model, feeds, values, raised, Counter(discards.values()), draft.surprises, is_mislabelled)
+
+
+def _store_stale_shapes(b, graph, values):
+    """As a model keeps them whose inputs were made dynamic after it was traced."""
+    inputs, outputs = ({info.name: info for info in infos} for infos in (graph.input, graph.output))
+    for name, value in values.items():
+        stale = value.declared(concrete(value.shape, TYPICAL))
+        if name in outputs and name not in inputs:
+            outputs[name].CopyFrom(stale)
+        elif name not in inputs and b.chance(0.7):
+            graph.value_info.append(stale)
 
 
 def _outputs(b):
@@ -61,13 +81,16 @@ def _arrays(b, feed):
     return arrays
 
 
-def _model(b, outputs):
+def _model(b, outputs, is_mislabelled):
     draft, names = b.draft, {}
+
+    def label():
+        return b.choice(["n0", "n0", "n1"]) if is_mislabelled else f"n{len(names)}"
 
     def input_dim(dim):
         if is_fixed(dim) and b.chance(0.95):
             return dim
-        return b.choice([None, None, "?"]) if b.chance(0.12) else names.setdefault(dim, f"n{len(names)}")
+        return b.choice([None, None, "?"]) if b.chance(0.12) else names.setdefault(dim, label())
 
     def output_dim(dim):
         return b.sometimes(dim if is_fixed(dim) else names.get(dim))
@@ -84,6 +107,8 @@ def _model(b, outputs):
     opsets = [helper.make_opsetid("", draft.opset)]
     if draft.functions:
         opsets.append(helper.make_opsetid(FUNCTION_DOMAIN, 1))
-    if b.chance(0.05):
+    if any(node.domain == "com.microsoft" for node in b.nodes):
+        opsets.append(helper.make_opsetid("com.microsoft", 1))
+    elif b.chance(0.05):
         opsets.append(helper.make_opsetid(b.choice(["ai.onnx.ml", "com.microsoft"]), 1))
     return ModelProto(ir_version=draft.ir_version, graph=graph, opset_import=opsets, functions=draft.functions)

@@ -39,7 +39,15 @@ def names_read(node):
 
 
 def callers_inputs(graph):
-    """The inputs, less the initializers where an exporter has listed every one of them."""
+    """The inputs, less the initializers where every one of them is listed, as an exporter may have done."""
     initializers = {tensor.name for tensor in graph.initializer}
     habit = initializers <= {info.name for info in graph.input}
     return [info for info in graph.input if not (habit and info.name in initializers)]
+
+
+def with_constants(model, result):
+    """A copy in which the initializers are constants that are no inputs of `result`."""
+    model, kept = copied(model), {info.name for info in result.graph.input}
+    assign(model.graph.input, [info for info in model.graph.input if info.name in kept])
+    model.ir_version = max(model.ir_version, 4)
+    return model

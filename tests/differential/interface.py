@@ -8,7 +8,7 @@ from .graphs import callers_inputs
 def interface_change(original, result):
     """How the inputs or outputs have changed, in a few words, or None."""
     before, after = callers_inputs(original), result.input
-    if before != list(after):
+    if list(after) not in (before, list(original.input)):
         return "the inputs have changed"
     if [info.name for info in original.output] != [info.name for info in result.output]:
         return "the names of the outputs have changed"
@@ -18,16 +18,18 @@ def interface_change(original, result):
             return "the type of an output has changed"
         for was, now in zip(old.shape.dim, new.shape.dim, strict=True):
             # A dim may become the size that it always has, and one that was unknown may get a name.
-            if was != now and (was.HasField("dim_value") or (was.dim_param and not now.HasField("dim_value"))):
+            # A stale size may give way.
+            if was != now and not now.HasField("dim_value") and was.dim_param:
                 return "a declared dim of an output has changed"
     return None
 
 
 class Claims:
-    """The types and shapes that a graph states for its values."""
+    """The types and shapes that a graph states for its values, but for what it has only taken over from `original`."""
 
-    def __init__(self, graph):
-        self.claims = []
+    def __init__(self, graph, original):
+        self.claims, inherited = [], {info.name: info.type.tensor_type.shape.dim for info in original.output}
+        used = {dim.dim_param for info in graph.value_info for dim in info.type.tensor_type.shape.dim}
         for info in (*graph.input, *graph.value_info, *graph.output):
             declared = info.type
             while (kind := declared.WhichOneof("value")) in ("sequence_type", "optional_type"):
@@ -35,7 +37,14 @@ class Claims:
             tensor = declared.tensor_type
             dtype = tensor_dtype_to_np_dtype(tensor.elem_type) if tensor.elem_type else None
             dims = [dim.dim_value if dim.HasField("dim_value") else dim.dim_param for dim in tensor.shape.dim]
-            self.claims.append((info.name, dtype, dims if tensor.HasField("shape") else None))
+            if info in graph.input:
+                dims = [dim if dim in used else "" for dim in dims]
+            for axis, was in enumerate(inherited.get(info.name, ())):
+                dims[axis] = "" if was == tensor.shape.dim[axis] else dims[axis]
+            dims = None if info.name in inherited and not any(dim != "" for dim in dims) else dims
+            self.claims.append(
+                (info.name, dtype, dims if tensor.HasField("shape") and (dims or info in graph.value_info) else None)
+            )
 
     def first_false(self, values):
         """The name of the first value that belies its declaration, and how it does, or None."""

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from .dims import FEEDS, NON_FINITE, at_least, broadcast, each, is_fixed, per_feed, replaced
+from .dims import FEEDS, NON_FINITE, TYPICAL, at_least, broadcast, each, is_fixed, per_feed, replaced, sizes
 from .dtypes import BOOL, CODE, F32, I32, I64
 from .values import Value
 
@@ -100,7 +100,8 @@ def reshape(b, x, target, shape, allowzero=None):
         elif not allowzero:
             copied = x.shape[axis] if axis < x.rank else None
             means_dim = each(lambda entry, copied, dim: (entry or copied) == dim, entry, copied, dim)
-            b.require(means_dim, "a computed 0 in a Reshape target would copy another dim")
+            b.require(sizes(means_dim)[TYPICAL])
+            b.draft.surprises |= {feed for feed in FEEDS if not sizes(means_dim)[feed]}
     return _same_elements(x, b.op("Reshape", [x, target], shape, allowzero=allowzero))
 
 

@@ -1,4 +1,4 @@
-"""onnxruntime as the judge: unoptimised, on one thread."""
+"""onnxruntime as the judge, on one thread: unoptimised, or as users run it."""
 
 from functools import cache
 
@@ -14,14 +14,19 @@ _OPTIONS.enable_mem_reuse = _OPTIONS.enable_mem_pattern = _OPTIONS.enable_cpu_me
 # A MatMul adds up in another order once its weight is packed, which happens as soon as folding makes it a constant.
 _OPTIONS.add_session_config_entry("session.disable_prepacking", "1")
 
+_AS_USERS = onnxruntime.SessionOptions()
+_AS_USERS.intra_op_num_threads = _AS_USERS.inter_op_num_threads = 1
+_AS_USERS.log_severity_level = 4
 
-def load(model, also=()):
+
+def load(model, also=(), *, as_users=False):
     """A function from a feed to the outputs by name, the inner values described by `also` included."""
     outputs = [info.name for info in model.graph.output]
     extra = [info for info in also if info.name not in outputs]
     # Protobuf merges messages that follow each other, which saves copying the model.
     data = model.SerializeToString() + onnx.ModelProto(graph=onnx.GraphProto(output=extra)).SerializeToString()
-    session = onnxruntime.InferenceSession(data, _OPTIONS, ["CPUExecutionProvider"], enable_fallback=False)
+    options = _AS_USERS if as_users else _OPTIONS
+    session = onnxruntime.InferenceSession(data, options, ["CPUExecutionProvider"], enable_fallback=False)
     names = outputs + [info.name for info in extra]
     return lambda feed: dict(zip(names, session.run(names, feed), strict=True))
 

@@ -54,7 +54,7 @@ def test_calibration_makes_its_own_inputs_and_repeats():
     [
         ("y = MatMul(x, w)", {"z": np.zeros(3)}, "no input 'z'"),
         ("y = MatMul(x, w)", {"x": np.zeros((3, 256))}, "the calibration input 'x' cannot be float64"),
-        ("y = MatMul(x, w)", "absent.npz", "cannot read calibration inputs from absent.npz"),
+        ("y = MatMul(x, w)", "absent.npz", "cannot read inputs from absent.npz"),
         ("u = local.Odd(x) y = MatMul(u, w)", True, "could not run the model.*Odd"),
     ],
 )

@@ -1,4 +1,4 @@
-"""Attention, rotary embedding and group norms. `tests/test_attention.py` has whole layers under every mask."""
+"""Attention, rotary embedding, and the forms that other tools look for. `tests/test_attention.py` has whole layers under every mask."""
 
 from functools import partial
 
@@ -6,7 +6,7 @@ from harness import Family
 
 family = Family()
 # onnxruntime's Attention refuses an empty batch, and a run without tokens.
-fires, declines = (partial(add, opset=23, nonempty_dims=True) for add in (family.fires, family.declines))
+fires, declines = (partial(add, opset=23, asks=True, nonempty_dims=True) for add in (family.fires, family.declines))
 
 QKV = "float[B,2,S,4] q, float[B,2,T,4] k, float[B,2,T,3] v"
 SCORES = "t = Transpose<perm=[0,1,3,2]>(k) s = MatMul(q, t)"
@@ -67,11 +67,11 @@ JOINED = "k = Concat<axis=2>(a, k0) v = Concat<axis=2>(b, v0) y2 = Identity(k) y
 fires("attention", "a cache", CACHED, f"{JOINED} {PLAIN}", "Attention")
 fires(
     "attention",
-    "a mask made from the present keys leaves the cache outside",
+    "a mask that is cut to the present keys",
     f"{CACHED}, bool[S,12] x",
     f"""{JOINED} {SCORES} n = Shape<start=2, end=3>(k) c = Slice(x, [0], n, [1]) z = Where(c, 0.0, -1.0e9)
     m = Add(s, z) {REST}""",
-    "Concat Concat Shape Slice Where Concat Expand Attention",
+    None,
 )
 fires(
     "attention",
@@ -161,7 +161,7 @@ declines(
     f"{BIASED} b = Tanh(a) m = Mul(b, 0.5) {REST}",
     because="capped after",
 )
-declines("attention", "a scalar mask", f"{QKV}, float x", f"{SCORES} m = Add(s, x) {REST}", because="one number")
+declines("attention", "a scalar mask", QKV, f"{SCORES} m = Add(s, 3.0) {REST}", because="one number")
 declines(
     "attention",
     "a floor that float16 cannot hold",
@@ -172,7 +172,7 @@ declines(
 )
 declines("attention", "an early opset", QKV, PLAIN, opset=22, because="needs opset=23")
 
-fires, declines = (partial(add, opset=23) for add in (family.fires, family.declines))
+fires, declines = (partial(add, opset=23, asks=True) for add in (family.fires, family.declines))
 X = "float[B,2,3,4] x, float[B,1,3,2] f"
 TABLES = "d = Concat<axis=-1>(f, f) c = Cos(d) s = Sin(d)"
 HALVES = "x1 = Slice(x, [0], [2], [3]) x2 = Slice(x, [2], [4], [3])"
@@ -258,13 +258,6 @@ def grouped(groups, target="d"):
     return f"""g = Reshape(x, [0,{groups},-1]) n = InstanceNormalization<epsilon=0.1>(g, [{ones}], [{zeros}])
     d = Shape(x) r = Reshape(n, {target})"""
 
-
-fires, declines = (partial(add, opset=21, nonempty_dims=True) for add in (family.fires, family.declines))
-AFFINE = "m = Mul(r, float[4,1,1]) y = Add(m, float[4,1,1])"
-fires("group-norm", "with its scale and bias", IMAGE, f"{grouped(2)} {AFFINE}", "GroupNormalization")
-declines("group-norm", "groups that cut channels", IMAGE, f"{grouped(3)} {AFFINE}", because="whole channels")
-declines("group-norm", "another shape", IMAGE, f"{grouped(2, '[2,2,6,-1]')} y = Neg(r)", because="restore the shape")
-fires("group-norm", "with a bias alone", IMAGE, f"{grouped(2)} y = Add(r, float[1,4,1,1])", "GroupNormalization")
 
 # What other tools find by its nodes stays as it is written.
 declines = family.declines

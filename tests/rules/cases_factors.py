@@ -75,7 +75,13 @@ declines(
 for call in ("Relu(a)", "LeakyRelu(a)", "PRelu(a, float[4,1,1])", "MaxPool<kernel_shape=[2,2]>(a)", "GlobalMaxPool(a)"):
     op, nodes = call.split("(")[0].split("<")[0], f"{CONV} r = {call}"
     fires("fuse-mul", op, IMAGE, f"{nodes} y = Mul(r, float[4,1,1])", f"Conv {op}")
-    declines("fuse-mul", f"{op} and a sign", IMAGE, f"{nodes} y = Mul(r, float[4,1,1]{{1,2,-1,3}})", because="negative")
+    declines(
+        "fuse-mul",
+        f"{op} and a sign",
+        IMAGE,
+        f"{nodes} y = Mul(r, float[4,1,1]{{1,2,-1,3}})",
+        because="only a positive",
+    )
     declines("fuse-add", op, IMAGE, f"{nodes} y = Add(r, 1.0)", f"Conv {op} Add")
 AVERAGE = f"{CONV} r = AveragePool<kernel_shape=[3,3], pads=[1,1,1,1], count_include_pad=1>(a)"
 fires("fuse-mul", "an average takes any sign", IMAGE, f"{AVERAGE} y = Mul(r, -2.0)", "Conv AveragePool")
@@ -86,7 +92,7 @@ declines(
     "after Relu with a sign",
     IMAGE,
     f"{CONV} r = Relu(a) y = {norm('r', gain='[1.0,-1.0,1.0,1.0]')}",
-    because="negative",
+    because="only a positive",
 )
 declines(
     "fuse-batch-norm",
@@ -197,7 +203,7 @@ NEXT = "y = Conv<pads=[1,1,1,1]>(a, float[2,2,3,3])"
 fires(BEFORE, "the mean stays", IMAGE, f"c = Sub(x, float[2,1,1]) a = Div(c, float[2,1,1]) {NEXT}", "Sub Conv")
 declines(BEFORE, "an offset", IMAGE, f"a = Add(x, 2.0) {NEXT}", "Add Conv")
 declines(BEFORE, "along the width", IMAGE, f"a = Mul(x, float[4]) {NEXT}", because=MISFIT)
-declines(BEFORE, "a sign before Relu", IMAGE, f"m = Mul(x, -2.0) a = Relu(m) {NEXT}", because="negative")
+declines(BEFORE, "a sign before Relu", IMAGE, f"m = Mul(x, -2.0) a = Relu(m) {NEXT}", because="only a positive")
 declines(BEFORE, "read elsewhere", IMAGE, f"a = Mul(x, 2.0) {NEXT} y2 = Neg(a)", because="read elsewhere")
 declines(
     BEFORE,
@@ -298,6 +304,6 @@ declines(
     "fuse-mul",
     "a mask from bytes",
     "bool[N,4] x",
-    "k = Where(x, 255.0, 0.0) a = Div(k, 255.0) b = Sub(1.0, a) y = Mul(b, -1.0e30)",
-    because="so large",
+    "k = Where(x, 255.0, 0.0) a = Div(k, 255.0) b = Sub(1.0, a) y = Mul(b, -1.0e6)",
+    because="magnif",
 )

@@ -59,7 +59,7 @@ for op in ("Div", "Mod"):
     declines(
         "arithmetic-on-fills",
         f"{op} by integer zeros",
-        f"{X}, int64 z",
+        f"{X}, int64[1] z",
         f"{filled(0, 'int64')} y = {op}(z, f)",
         because="divisor of 0",
         runs_if=lambda N: N == 0,
@@ -76,18 +76,20 @@ def has_pixels(H, W):
     return H * W > 0
 
 
+SMALL = "c = Slice(x, [0,0], [8,8], [2,3])"
 for title, nodes, expected, opset in [
-    ("whole ratios", resized("Mul(s, [1,1,2,3])"), "Resize<mode=linear>(x, _, [1.0,1.0,2.0,3.0])", 13),
-    ("opset 11", resized("Mul(s, [1,1,2,3])", empty="float[0]{}"), "Resize", 11),
-    ("half of an even size", "e = Tile(x, [1,1,2,2])" + resized("Div(s, [1,1,2,2])", source="e"), "Tile Resize", 13),
+    ("whole ratios", resized("Mul(s, [1,1,2,3])", source="c"), "Slice Resize", 13),
+    ("opset 11", resized("Mul(s, [1,1,2,3])", source="c", empty="float[0]{}"), "Slice Resize", 11),
+    ("half", "e = Tile(c, [1,1,2,2])" + resized("Div(s, [1,1,2,2])", source="e"), "Slice Tile Resize", 13),
     (
         "named axes",
-        's = Shape<start=3>(x) t = Mul(s, [2]) y = Resize<axes=[-1]>(x, "", "", t)',
-        "Resize<axes=[-1]>(x, _, [2.0])",
+        's = Shape<start=3>(c) t = Mul(s, [2]) y = Resize<axes=[-1]>(c, "", "", t)',
+        "Resize<axes=[-1]>(Slice(x, [0,0], [8,8], [2,3]), _, [2.0])",
         18,
     ),
 ]:
-    fires("resize-scales", title, IMAGE, nodes, expected, opset=opset, runs_if=has_pixels)
+    fires("resize-scales", title, IMAGE, f"{SMALL} {nodes}", expected, opset=opset, runs_if=has_pixels)
+declines("resize-scales", "any length", IMAGE, resized("Mul(s, [1,1,2,3])"), because="beyond 2^24", runs_if=has_pixels)
 declines(
     "resize-scales",
     "half of any size",

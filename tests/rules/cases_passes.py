@@ -186,3 +186,17 @@ declines(
     because="fastsim does not know this operator",
 )
 fires("dead-code", "a function", X, "y = Neg(x)", "Neg(x)", functions=LEAKY)
+
+# A small table stands in for one of a vocabulary. Removing the Identity pays for the Transpose.
+TABLE = [row * 8 + column for row in range(32) for column in range(8)]
+HEAD = [row * 8 + column for column in range(8) for row in range(32)]
+
+
+def scored(head, relay="h = Identity(e)"):
+    table, head = (",".join(map(str, numbers)) for numbers in (TABLE, head))
+    return f"e = Gather(float[32,8]{{{table}}}, i) {relay} y = MatMul(h, float[8,32]{{{head}}})"
+
+
+fires("tie-weights", "a head", "int64[N,2] i", scored(HEAD), "Gather Transpose MatMul")
+declines("tie-weights", "one element differs", "int64[N,2] i", scored([*HEAD[:-1], 0]), "Gather MatMul")
+declines("tie-weights", "no node to spare", "int64[N,2] i", scored(HEAD, "h = Neg(e)"), "Gather Neg MatMul")

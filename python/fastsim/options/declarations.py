@@ -43,7 +43,9 @@ class Options(TypedDict, total=False):
         Mapping[str, int] | None,
         Option(INTERFACE, "pin dims in all inputs", read.dims, "NAME=SIZE...", example="batch_size=1", flag="--dim"),
     ]
-    distinct_dims: Annotated[bool, Option(INTERFACE, "whether dims of one name may differ (they may by default)", default=True)]
+    distinct_dims: Annotated[
+        bool, Option(INTERFACE, "whether dims of one name may differ (they may by default)", default=True)
+    ]
     nonempty_dims: Annotated[bool, Option(INTERFACE, "assume that no dim of an input is 0")]
     inputs: Annotated[Names, Option(INTERFACE, "make these tensors the inputs", read.names, "NAME...")]
     outputs: Annotated[Names, Option(INTERFACE, "make these tensors the outputs", read.names, "NAME...")]

@@ -121,7 +121,7 @@ impl Explainer<'_> {
         let sources: Vec<Value> =
             if node.inputs().all(is_size) { node.inputs().collect() } else { node.outputs().collect() };
         for dim in sources.iter().filter_map(|value| value.contents().ok()).flat_map(|contents| contents.iter()) {
-            dim.for_each_symbol(&mut |symbol| symbols.extend([symbol]));
+            self.graph.by_name(dim).for_each_symbol(&mut |symbol| symbols.extend([symbol]));
         }
         if symbols.is_empty() {
             let is_blind = matches!(node.op(), Op::Shape | Op::Size) && node.input(0).shape().is_err();

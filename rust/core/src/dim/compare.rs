@@ -53,7 +53,9 @@ impl Dim {
         let holds_for = |operand: &Dim| (&rest + operand * coefficient).is_nonnegative_within(depth - 1);
         match (function, coefficient > 0) {
             (Function::Max, true) | (Function::Min, false) => operands.iter().any(holds_for),
-            (Function::Max | Function::Min | Function::Broadcast | Function::Or, _) => operands.iter().all(holds_for),
+            (Function::Max | Function::Min | Function::Broadcast | Function::Or | Function::Either, _) => {
+                operands.iter().all(holds_for)
+            }
             // n - (d - 1) <= d * floor(n / d) <= n
             (Function::FloorDiv, adds) => operands[1].fixed().is_some_and(|divisor| {
                 let scaled = if adds { &operands[0] - (divisor - 1) } else { operands[0].clone() };
@@ -108,6 +110,15 @@ impl Dim {
         let mut kept: Vec<Dim> =
             set.iter().filter(|dim| !is_capped_member(dim) && !is_copied_member(dim)).cloned().collect();
         Some(if kept.len() == 1 { kept.remove(0) } else { Self::apply(Function::Broadcast, kept).into_size() })
+    }
+
+    /// A size that is this or `other`, and is not known to be the same one in every run.
+    pub fn either(&self, other: &Self) -> Self {
+        if self == other {
+            self.clone()
+        } else {
+            Self::apply(Function::Either, vec![self.clone(), other.clone(), Self::fresh_size()]).into_size()
+        }
     }
 
     /// The simpler of two dims that an operator requires to be equal, or `None` if they are different numbers.

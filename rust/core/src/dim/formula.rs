@@ -44,6 +44,7 @@ impl Atom {
             Function::FloorDiv => format!("({}//{})", enclosed(&operands[0]), enclosed(&operands[1])),
             Function::Min => format!("min({})", operands.join(",")),
             Function::Max => format!("max({})", operands.join(",")),
+            Function::Either => return None,
             Function::Or => format!("({} or {})", operands[0], operands[1]),
             Function::Broadcast => format!("broadcast({})", operands.join(",")),
         })

@@ -24,6 +24,8 @@ pub(super) enum Function {
     Broadcast,
     /// Of a size, and the size that stands in where that is 0.
     Or,
+    /// One of two sizes, as a third operand decides that is unknown.
+    Either,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -87,6 +89,7 @@ impl Atom {
             Function::Min => Bounds { min: a.min.min(b.min), max: a.max.min(b.max) },
             Function::Max => Bounds { min: a.min.max(b.min), max: a.max.max(b.max) },
             Function::Broadcast => operands.iter().map(Dim::bounds).fold(a, Bounds::hull),
+            Function::Either => a.hull(b),
             Function::Or => Bounds { min: a.min.max(1), ..a }.hull(b),
         }
     }

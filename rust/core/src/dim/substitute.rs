@@ -12,8 +12,7 @@ impl Dim {
         let atom = |atom: &Atom| match atom {
             Atom::Symbol(symbol) => value_of(*symbol).unwrap_or_else(|| (*symbol).into()),
             Atom::Apply(function, operands) => {
-                let operands = operands.iter().map(|operand| operand.substitute(value_of));
-                operands.reduce(|a, b| function.of(&a, &b)).expect("a function has operands")
+                function.of(operands.iter().map(|operand| operand.substitute(value_of)).collect())
             }
         };
         let terms = self.terms();
@@ -33,13 +32,18 @@ impl Dim {
 }
 
 impl Function {
-    fn of(self, a: &Dim, b: &Dim) -> Dim {
+    fn of(self, operands: Vec<Dim>) -> Dim {
+        let (a, b) = (&operands[0], &operands[1]);
         match self {
             Self::FloorDiv => a.floor_div(b),
             Self::Min => a.minimum(b),
             Self::Max => a.maximum(b),
-            Self::Broadcast => a.broadcast(b).unwrap_or_else(Dim::fresh_size),
+            Self::Broadcast => {
+                operands.iter().try_fold(Dim::ONE, |all, next| all.broadcast(next)).unwrap_or_else(Dim::fresh_size)
+            }
             Self::Or => a.or(b),
+            Self::Either if a == b => a.clone(),
+            Self::Either => Dim::apply(self, operands),
         }
     }
 }

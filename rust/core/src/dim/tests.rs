@@ -55,6 +55,7 @@ fn evaluate(dim: &Dim, symbols: &[Dim], sizes: &[i64]) -> Option<i64> {
                 Function::FloorDiv => floor_div(values[0], values[1]),
                 Function::Min => values.into_iter().min(),
                 Function::Max => values.into_iter().max(),
+                Function::Either => None,
                 Function::Or => values.into_iter().find(|&size| size != 0).or(Some(0)),
                 Function::Broadcast => values.into_iter().find(|&size| size != 1).or(Some(1)),
             }

@@ -20,10 +20,14 @@ pub fn concat<'g>(node: Node, operands: impl Iterator<Item = Value<'g>> + Clone)
         [one, others @ ..] => {
             others.iter().try_fold(one[at].clone(), |it, next| it.unify(&next[at])).ok_or(SHAPES_CONFLICT)
         }
-        [] if is_whole && (shapes.iter().all(|it| it[at] == first[at]) || is_first_taken()) => Ok(first[at].clone()),
-        [] => Ok(Dim::fresh_size()),
+        [] if !is_whole => Ok(Dim::fresh_size()),
+        [] if shapes.iter().all(|it| it[at] == first[at]) || is_first_taken() => Ok(first[at].clone()),
+        [] => Ok(shapes[1..].iter().fold(first[at].clone(), |it, next| it.either(&next[at]))),
     };
-    (0..first.len()).map(dim).collect()
+    let result: Vec<Dim> = (0..first.len()).map(dim).collect::<Inferred<_>>()?;
+    // An empty operand that takes up room would leave it uninitialised.
+    let fits = |shape: &&[Dim]| (0..first.len()).all(|at| at == axis || shape[at].unify(&result[at]).is_some());
+    shapes.iter().filter(|shape| shape[axis].is_nonzero()).all(fits).then_some(result).ok_or(SHAPES_CONFLICT)
 }
 
 pub fn split(node: Node) -> Inferred<Shapes> {

@@ -104,7 +104,7 @@ impl<'g> Value<'g> {
 
     /// Whether the value is known to have exactly one element.
     pub fn is_single(self) -> bool {
-        self.shape().is_ok_and(|shape| shape.iter().all(|dim| *dim == 1))
+        self.fact().is_loose_scalar || self.shape().is_ok_and(|shape| shape.iter().all(|dim| *dim == 1))
     }
 
     pub fn contents(self) -> Known<&'g Arc<[Dim]>> {

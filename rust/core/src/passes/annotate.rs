@@ -7,7 +7,9 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::open_scopes;
 use crate::dim::{Dim, Symbol};
-use crate::ir::{DType, Declaration, DeclaredDim, Extent, Graph, Name, Op, Scope, ScopeId, Shape, Value, ValueId};
+use crate::ir::{
+    Class, DType, Declaration, DeclaredDim, Extent, Graph, Name, Op, Scope, ScopeId, Shape, Value, ValueId,
+};
 
 /// A longer formula is no help to a reader.
 const MAX_FORMULA: usize = 96;
@@ -148,8 +150,11 @@ impl Namer {
             tensor.shape = is_spelled_out.then(|| shape.iter().map(stated).collect());
             return declaration;
         };
-        // A runtime would optimise the readers of an output by a size that held for one input only.
-        let is_stale = |dim: &Dim| is_resized || (value.readers().next().is_some() && varies_freely(dim));
+        // A runtime optimises by these sizes, which may have held for one input only. Of two views in a row,
+        // onnxruntime makes one Reshape to the very shape that is declared.
+        let is_view = |value: Value<'_>| value.any_producer().is_some_and(|node| node.op().class() == Class::View);
+        let is_fused = is_view(value) && value.any_producer().is_some_and(|view| is_view(view.input(0)));
+        let is_stale = |dim: &Dim| is_resized || is_fused || varies_freely(dim);
         let is_comparable = dims.len() == shape.len();
         for (declared, dim) in dims.iter_mut().zip(shape).filter(|_| is_comparable) {
             let was_fixed = declared.extent.size().is_some();

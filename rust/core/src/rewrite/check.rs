@@ -37,7 +37,9 @@ impl Patch {
     }
 
     fn ensure_outputs_stay_unread(&self, anchor: Node) -> Known<()> {
-        let is_unread = |value: Value| value.may_be_misdeclared() && value.readers().next().is_none();
+        let is_inlined = |value: Value| matches!(self.fate, Fate::Inline { body, .. } if body == value.scope().id);
+        let is_unread =
+            |value: Value| value.may_be_misdeclared() && !is_inlined(value) && value.readers().next().is_none();
         let is_safe = !self.taps().map(|tap| anchor.graph.value(tap)).any(is_unread);
         ensure(is_safe, "it would read an output whose declared shape is not proved")
     }

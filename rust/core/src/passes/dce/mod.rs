@@ -27,6 +27,10 @@ fn clear_scope(graph: &mut Graph, scope: ScopeId, ledger: &mut Ledger) {
     let nodes: Vec<NodeId> = graph.scope(scope).nodes().map(|node| node.id).collect();
     for id in nodes.into_iter().rev() {
         let node = graph.node(id);
+        if node.input_slots().last() == Some(None) {
+            drop_trailing_gaps(graph, id, ledger);
+        }
+        let node = graph.node(id);
         if node.outputs().all(Value::is_used) {
             continue;
         }
@@ -40,6 +44,16 @@ fn clear_scope(graph: &mut Graph, scope: ScopeId, ledger: &mut Ledger) {
     let unused = graph.scope(scope).initializers().filter(|value| !value.is_used() && !value.is_input());
     for id in unused.map(|value| value.id).collect::<Vec<ValueId>>() {
         ledger.edit(graph, &DEAD_CODE, |graph| graph.value(id).describe(), |graph| graph.remove_unused(vec![id]));
+    }
+}
+
+/// onnxruntime's optimiser takes some inputs for given if they are listed, and crashes.
+fn drop_trailing_gaps(graph: &mut Graph, id: NodeId, ledger: &mut Ledger) {
+    let node = graph.node(id);
+    if node.is_open() && !node.op().is_control_flow() && !node.op().is_variadic() {
+        let mut inputs: Vec<_> = node.input_slots().map(|input| input.map(|input| input.id)).collect();
+        while inputs.pop_if(|last| last.is_none()).is_some() {}
+        ledger.edit_node(graph, &DEAD_CODE, id, |graph| graph.set_inputs(id, &inputs));
     }
 }
 

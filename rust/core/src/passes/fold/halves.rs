@@ -11,6 +11,7 @@ use crate::weights::survey;
 
 /// What magnifies even an error that is a small share of its number.
 const OF_ANY_ERROR: &[Magnifier] = &[Magnifier::WholeNumber, Magnifier::Comparison, Magnifier::Angle];
+const OF_FLUSHING: &[Magnifier] = &[Magnifier::WholeNumber, Magnifier::Comparison, Magnifier::Angle, Magnifier::Pole];
 
 fn is_half(value: Value) -> bool {
     value.dtype().is_ok_and(DType::is_half)
@@ -25,7 +26,7 @@ pub fn rounds(node: Node) -> bool {
 
 fn narrows(node: Node) -> bool {
     let is_cast = matches!(node.op(), Op::Cast | Op::CastLike) && is_half(node.output());
-    is_cast && !node.input(0).dtype().is_ok_and(|from| node.output().dtype().is_ok_and(|to| from.fits_in(to)))
+    is_cast && node.input(0).dtype().is_ok_and(|from| from.bits() > Some(16))
 }
 
 /// The nodes that a runtime would carry `result` through in float32.
@@ -50,7 +51,7 @@ pub fn ensure_may_store(result: Value, tensor: &Tensor, operand: Option<&Tensor>
         return Ok(());
     }
     let float = tensor.dtype().float().expect("it is in half precision");
-    if rounds(node) {
+    if rounds(node) && result.readers().next().is_some() {
         ensure(!survey(&[(tensor.data()?, float)])?[0].has_non_finite, "it would overflow")?;
     }
     // A guard that is flushed to 0 guards no longer.
@@ -59,5 +60,5 @@ pub fn ensure_may_store(result: Value, tensor: &Tensor, operand: Option<&Tensor>
         None => number.abs() < float.smallest_normal(),
     };
     let has_flushed = stored.is_some_and(|stored| stored.iter().enumerate().any(is_flushed));
-    ensure_may_round(result, if has_flushed { Magnifier::ALL } else { OF_ANY_ERROR })
+    ensure_may_round(result, if has_flushed { OF_FLUSHING } else { OF_ANY_ERROR })
 }

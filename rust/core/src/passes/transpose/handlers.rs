@@ -156,6 +156,9 @@ impl<'g> Handler<'g> {
 
     /// An operand that is not part of the region, padded to rank and permuted.
     fn adapted(&self, operand: Value, perm: &Permutation) -> Known<Expr> {
+        if operand.fact().is_loose_scalar && self.broadcasts() {
+            return Ok(operand.into());
+        }
         let shape = operand.shape()?;
         ensure(shape.len() == self.rank || (self.broadcasts() && shape.len() < self.rank), Reason::NO_MATCH.0)?;
         if operand.is_single() {

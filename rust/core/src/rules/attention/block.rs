@@ -48,11 +48,8 @@ impl<'g> Cache<'g> {
         let is_pair = keys.0.value != values.0.value && is_named_like(block.anchor, cached(keys.1)?, cached(values.1)?);
         // onnxruntime refuses a run without new keys, however many are cached.
         let new = keys.2.tokens();
-        (is_pair && (is_named_like(block.anchor, new, block.trails[0].tokens()) || new.is_nonzero())).then_some(Self {
-            past: [keys.1, values.1],
-            new: [keys.2, values.2],
-            present: [keys.0, values.0],
-        })
+        (is_pair && (is_named_like(block.anchor, new, block.trails[0].tokens()) || new.unconditional().is_nonzero()))
+            .then_some(Self { past: [keys.1, values.1], new: [keys.2, values.2], present: [keys.0, values.0] })
     }
 
     /// A mask is often cut to the length of the present keys, which the Attention is to compute. This first step
@@ -100,7 +97,9 @@ impl<'g> Block<'g> {
             let mut dims = operands[slot].shape()?.to_vec();
             ensure(is_named_like(anchor, &dims[0], &lead[0]), "its batch may be broadcast")?;
             ensure(!dims.contains(&Dim::ZERO), "it is empty")?;
-            dims.splice(..4 - rank, folded.iter().flatten().cloned());
+            if let Some([_, heads]) = &folded {
+                dims.splice(..1, [dims[0].floor_div(heads), heads.clone()]);
+            }
             if order == TRANSPOSED {
                 dims.swap(TOKENS, FEATURES);
             }
@@ -256,7 +255,11 @@ fn folded_heads(weights: &Weights, values: Value) -> Known<[Dim; 2]> {
             .map(lead_of),
     };
     Ok(match unfolded {
-        Some([batch, heads]) if heads.fixed().is_some() && batch * heads == folded[0] => [batch.clone(), heads.clone()],
+        Some([batch, heads])
+            if heads.fixed().is_some() && is_named_like(weights.logits.product.node, &(batch * heads), &folded[0]) =>
+        {
+            [batch.clone(), heads.clone()]
+        }
         _ => [folded[0].clone(), Dim::ONE],
     })
 }

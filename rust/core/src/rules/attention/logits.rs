@@ -2,7 +2,7 @@
 
 use super::mask::Mask;
 use super::product::Product;
-use super::{MAX_STEPS, scaled, widens};
+use super::{MAX_STEPS, are_named_alike, scaled, widens};
 use crate::dim::Dim;
 use crate::ir::{Class, DType, Known, Node, Op, Reason, Value, ensure, matches};
 use crate::rules::in_either_order;
@@ -31,9 +31,9 @@ fn is_transparent(node: Node) -> bool {
     let matrix = |value: Value| value.shape().ok().and_then(<[Dim]>::last_chunk::<2>).cloned();
     match node.op() {
         Op::Cast => is_usual(node.input(0)) && is_usual(node.output()),
-        op if op.class() == Class::View => {
-            matrix(node.output()).zip(matrix(node.input(0))).is_some_and(|(to, from)| widens(node, &to, &from))
-        }
+        op if op.class() == Class::View => matrix(node.output())
+            .zip(matrix(node.input(0)))
+            .is_some_and(|(to, from)| widens(node, &to[..1], &from[..1]) && are_named_alike(node, &to, &from)),
         _ => false,
     }
 }

@@ -94,7 +94,7 @@ impl<'g> Mask<'g> {
         // a table may be too few for the queries, and then the original fails or is left with no tokens.
         let fits = |rows: &Dim| {
             rows.broadcast(mask.queries).is_some_and(|both| is_named_like(near, &both, mask.queries))
-                || (*rows != 0 && rows.is_at_most(mask.queries))
+                || (*rows != 0 && near.graph.by_name(rows).is_at_most(&near.graph.by_name(mask.queries)))
         };
         let keeps_groups = broadcast(groups, lead_of(own)).is_some_and(|both| are_named_alike(near, &both, groups));
         ensure(keeps_groups && own.iter().nth_back(1).is_none_or(fits), ENLARGES)?;

@@ -3,6 +3,7 @@
 use bstr::ByteSlice;
 use rustc_hash::FxHashSet;
 
+use super::is_named_like;
 use crate::ir::{Known, Node, Op, Reason, matches};
 
 #[derive(Clone, Copy)]
@@ -28,6 +29,7 @@ impl<'g> Product<'g> {
         matches(left.iter().chain([column]).collect::<FxHashSet<_>>().len() == left.len() + 1)?;
         // Unlike MatMul, Einsum broadcasts along the axis that it sums.
         let size = |slot, from_end| node.input(slot).shape().map(|shape| shape.iter().nth_back(from_end));
-        matches(size(0, 0)? == size(1, usize::from(!is_of_rows))?).map(|()| Self { node, is_of_rows })
+        let (ours, theirs) = size(0, 0)?.zip(size(1, usize::from(!is_of_rows))?).ok_or(Reason::NO_MATCH)?;
+        matches(is_named_like(node, ours, theirs)).map(|()| Self { node, is_of_rows })
     }
 }
