@@ -248,9 +248,9 @@ def test_stale_entries_are_replaced_or_dropped():
     assert "gone" not in found
 
 
-def test_a_declared_output_is_kept_but_not_believed():
+def test_a_stale_output_is_mended_and_not_believed():
     graph = simplified(parse("(float[n] x) => (float[3] a, int64[1] y) { a = Exp(x) y = Shape(a) }"))
-    assert shapes(graph)["a"] == [3]
+    assert shapes(graph)["a"] == ["n"]
     assert operators(graph)["Shape"] == 1
 
 

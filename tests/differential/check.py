@@ -185,12 +185,13 @@ class _Trial:
 
     def _check_as_users(self, model):
         """In a default session, unless its optimiser spoils the original too, or has a known bug."""
+        if excuse := optimiser_bug(model):
+            self.outcome.discarded[f"{excuse} (for the default session only)"] += 1
+            return
         if (broken := self._fault_as_users(model, Stage.RESULT)) is None:
             return
         original = self.case.model
-        if excuse := optimiser_bug(model):
-            self.outcome.discarded[f"{excuse} (for the default session only)"] += 1
-        elif any(self._fault_as_users(it, Stage.ORIGINAL) for it in (original, with_constants(original, model))):
+        if any(self._fault_as_users(it, Stage.ORIGINAL) for it in (original, with_constants(original, model))):
             self.outcome.discarded["a default session gets the original wrong too (for that session only)"] += 1
         else:
             raise _Broken(f"in a default session, {broken.args[0]}", broken.args[1])

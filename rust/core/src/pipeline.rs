@@ -90,13 +90,17 @@ impl Simplified {
         }
         self.verify();
         if (OLDEST_OPSET..=NEWEST_OPSET).contains(&self.model.graph.opset) {
-            self.simplify_losslessly(options, host)?;
+            let mut budget = self.budget(options);
+            self.simplify_losslessly(budget, options, host)?;
             if let Some(narrowing) = narrowing {
                 narrowing.run(&mut self.model, &mut self.ledger, &mut self.report)?;
-                self.converge_built_in(Budget::new(0, None), &[], options, host)?;
+                budget = Budget::new(0, None);
+                self.converge_built_in(budget, &[], options, host)?;
             }
             interface::declare_outputs(&mut self.model, options, host)?;
-            annotate::annotate(&mut self.model.graph, is_resized);
+            while annotate::annotate(&mut self.model.graph, is_resized) {
+                self.converge_built_in(budget, &[], options, host)?;
+            }
         } else {
             dce::remove_dead_code(&mut self.model.graph, &mut self.ledger);
             interface::declare_outputs(&mut self.model, options, host)?;
@@ -111,8 +115,7 @@ impl Simplified {
         Ok(())
     }
 
-    fn simplify_losslessly(&mut self, options: &Options, host: &dyn Host) -> Result<()> {
-        let budget = self.budget(options);
+    fn simplify_losslessly(&mut self, budget: Budget, options: &Options, host: &dyn Host) -> Result<()> {
         self.own.add_imports(&mut self.model);
         self.converge(budget, &[], options, host)?;
         self.own.remove_unused_imports(&mut self.model);

@@ -15,8 +15,9 @@ use crate::ir::{
 const MAX_FORMULA: usize = 96;
 
 /// `is_resized` says that fixed dims of the inputs were overwritten, and so those of the outputs may be out of date.
-pub fn annotate(graph: &mut Graph, is_resized: bool) {
-    let mut namer = Namer::new(graph);
+/// Returns whether an output's declaration has come to be trusted, which may let more rules apply.
+pub fn annotate(graph: &mut Graph, is_resized: bool) -> bool {
+    let (mut namer, mut has_mended) = (Namer::new(graph), false);
     for scope in open_scopes(graph) {
         let values: Vec<ValueId> =
             graph.scope(scope).values().filter(|value| !value.is_input()).map(|value| value.id).collect();
@@ -27,10 +28,14 @@ pub fn annotate(graph: &mut Graph, is_resized: bool) {
             .scope(scope)
             .declared_outputs()
             .map(|(value, declared)| namer.output(value, declared, scope == ScopeId::MAIN, is_resized));
+        let doubted = |graph: &Graph| graph.scope(scope).outputs().filter(|it| it.may_be_misdeclared()).count();
+        let before = doubted(graph);
         for (slot, declaration) in outputs.collect::<Vec<_>>().into_iter().enumerate() {
             graph.declare_output(scope, slot, Some(declaration));
         }
+        has_mended |= doubted(graph) < before;
     }
+    has_mended
 }
 
 /// The shapes as `value_info` would have them.
@@ -144,22 +149,26 @@ impl Namer {
         if is_untyped && is_spelled_out && value.dtype().is_ok() {
             declaration.tensor.get_or_insert_default().dtype = value.dtype().ok();
         }
-        let (Some(tensor), Ok(shape)) = (&mut declaration.tensor, value.shape()) else { return declaration };
+        let Some(tensor) = &mut declaration.tensor else { return declaration };
         let Some(dims) = &mut tensor.shape else {
             let stated = |dim| DeclaredDim::from(self.stated(dim).unwrap_or_default());
-            tensor.shape = is_spelled_out.then(|| shape.iter().map(stated).collect());
+            tensor.shape =
+                value.shape().ok().filter(|_| is_spelled_out).map(|shape| shape.iter().map(stated).collect());
             return declaration;
         };
         // A runtime optimises by these sizes, which may have held for one input only. Of two views in a row,
         // onnxruntime makes one Reshape to the very shape that is declared.
         let is_view = |value: Value<'_>| value.any_producer().is_some_and(|node| node.op().class() == Class::View);
         let is_fused = is_view(value) && value.any_producer().is_some_and(|view| is_view(view.input(0)));
-        let is_stale = |dim: &Dim| is_resized || is_fused || varies_freely(dim);
-        let is_comparable = dims.len() == shape.len();
-        for (declared, dim) in dims.iter_mut().zip(shape).filter(|_| is_comparable) {
-            let was_fixed = declared.extent.size().is_some();
-            if (dim.fixed().is_some() && (is_main || was_fixed)) || (was_fixed && is_stale(dim)) {
-                declared.extent = self.stated(dim).unwrap_or_default();
+        // After no trips, what a Loop stacks has the declared shape.
+        let is_binding = value.scope().owner().is_some_and(|owner| owner.op() == Op::Loop);
+        let shape = value.shape().ok().filter(|shape| shape.len() == dims.len());
+        for (axis, declared) in dims.iter_mut().enumerate() {
+            let (dim, was_fixed) = (shape.map(|shape| &shape[axis]), declared.extent.size().is_some());
+            let is_stale =
+                (is_resized && dim.is_some()) || (!is_binding && (is_fused || dim.is_some_and(varies_freely)));
+            if (dim.and_then(Dim::fixed).is_some() && (is_main || was_fixed)) || (was_fixed && is_stale) {
+                declared.extent = dim.and_then(|dim| self.stated(dim)).unwrap_or_default();
             }
         }
         declaration

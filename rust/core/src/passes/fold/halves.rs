@@ -51,7 +51,7 @@ pub fn ensure_may_store(result: Value, tensor: &Tensor, operand: Option<&Tensor>
         return Ok(());
     }
     let float = tensor.dtype().float().expect("it is in half precision");
-    if rounds(node) && result.readers().next().is_some() {
+    if rounds(node) && result.readers().any(|reader| reader.op() != Op::Unknown) {
         ensure(!survey(&[(tensor.data()?, float)])?[0].has_non_finite, "it would overflow")?;
     }
     // A guard that is flushed to 0 guards no longer.

@@ -111,7 +111,9 @@ pub fn mask_is_not_broadcast(node: Node) -> Rewrite {
 }
 
 pub fn pad_mask(node: Node) -> Rewrite {
-    let is_whole = mask_lengths(node).is_some_and(|(mask, keys)| mask == keys);
+    // onnxruntime refuses a mask that is shorter, so names are proof enough.
+    let is_whole =
+        mask_lengths(node).is_some_and(|(mask, keys)| node.graph.by_name(&mask) == node.graph.by_name(&keys));
     let Some(operand) = node.optional_input(3).filter(|_| !is_whole) else { return Ok(node.draft().into()) };
     let sketch = Sketch::new(node);
     let (mask, new) = (sketch.value(operand)?, sketch.input(1)?.size(-2));
