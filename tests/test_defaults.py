@@ -119,11 +119,38 @@ def test_an_output_that_cannot_be_checked_gains_no_reader():
     assert [dim.dim_value for dim in result.graph.output[0].type.tensor_type.shape.dim] == [1, 3]
 
 
-@pytest.mark.parametrize(("nodes", "stays"), [("y = Mul(x, w)", True), ("t = Transpose(w) y = MatMul(x, t)", False)])
-def test_a_lone_default_stays_an_input_unless_it_is_a_weight(nodes, stays):
-    original = model("float[n,2] x, float[2,2] w", nodes)
-    original.graph.initializer.append(onnx.numpy_helper.from_array(noise(2, 2), "w"))
-    result = agreeing(original, {"x": noise(2, 2)} | ({"w": -noise(2, 2)} if stays else {}))
+def test_an_output_of_two_dynamic_dims_becomes_dynamic():
+    original = model(
+        "float[n,4] a, float[m,4] b", "y = Concat<axis=0>(a, b) y2 = Shape(y)", "float[2,4] y, int64[2] y2"
+    )
+    agreeing(original, {"a": noise(2, 4), "b": noise(3, 4)})
+
+
+def test_an_empty_operand_that_conflicts_is_dropped():
+    nodes = "n = Shape<end=1>(x) k = Sub(n, n) s = Concat<axis=0>(k, k) e = ConstantOfShape(s) y = Concat<axis=0>(e, x)"
+    agreeing(model("float[n,4] x", nodes), {"x": noise(2, 4)})
+
+
+def test_a_view_stays_ahead_of_an_open_reshape_of_nothing():
+    nodes = "f = Flatten<axis=2>(x) n = Shape<end=1>(x) t = Concat<axis=0>(n, [-1]) y = Reshape<allowzero=1>(f, t)"
+    agreeing(model("float[n,2] x", nodes), {"x": noise(0, 2)}, {"x": noise(3, 2)})
+
+
+def test_a_table_is_tied_although_a_factor_follows_its_copy():
+    nodes = "e = Gather(table, i) a = Tanh(e) b = Identity(a) c = MatMul(b, head) y = Mul(c, 0.3)"
+    original, table = model("int64[n] i", nodes), noise(64, 16)
+    original.graph.initializer.extend(map(onnx.numpy_helper.from_array, (table, table.T), ("table", "head")))
+    assert agreeing(original, {"i": np.array([1, 5])}).ByteSize() < 1.5 * table.nbytes
+
+
+@pytest.mark.parametrize(
+    ("nodes", "size", "stays"),
+    [("y = Mul(x, w)", 16, True), ("y = MatMul(x, w)", 3, True), ("t = Transpose(w) y = MatMul(x, t)", 16, False)],
+)
+def test_a_lone_default_stays_an_input_unless_it_is_a_weight(nodes, size, stays):
+    original = model(f"float[n,{size}] x, float[{size},{size}] w", nodes)
+    original.graph.initializer.append(onnx.numpy_helper.from_array(noise(size, size), "w"))
+    result = agreeing(original, {"x": noise(size, size)} | ({"w": -noise(size, size)} if stays else {}))
     assert len(result.graph.input) == 1 + stays
 
 
@@ -147,6 +174,23 @@ def test_attention_waits_for_a_request():
     assert "Softmax" in operators(agreeing(original, {"q": noise(1, 2, 3, 4), "k": noise(1, 2, 0, 4)}))
     for request in ({"opset": 23}, {"target": "onnxruntime"}):
         assert operators(fastsim.simplify(original, **request).to_proto()) == "Attention"
+
+
+@pytest.mark.parametrize("mask", [(3, 1, 2, 5), (1, 2, 2, 5), (2, 5)])
+def test_an_attention_is_fused_with_no_node_to_spare(mask):
+    nodes = "t = Transpose<perm=[0,1,3,2]>(k) p = MatMul(q, t) a = Add(p, m) w = Softmax(a) y = MatMul(w, k)"
+    dims = ",".join([*map(str, mask[:-2]), "t,s"]).replace("3", "b")
+    original = model(f"float[b,2,t,4] q, float[b,2,s,4] k, float[{dims}] m", nodes, "float[?,?,?,?] y", opset=23)
+    feed = {"q": noise(3, 2, 2, 4), "k": noise(3, 2, 5, 4), "m": noise(*mask)}
+    assert "Attention" in operators(agreeing(original, feed, opset=23))
+
+
+def test_a_rotation_is_fused_with_no_node_to_spare():
+    nodes = """l, h = Split<axis=3, num_outputs=2>(x) a = Mul(l, c) b = Mul(h, s) d = Mul(h, c) e = Mul(l, s)
+        f = Sub(a, b) g = Add(d, e) y = Concat<axis=3>(f, g)"""
+    original = model("float[b,2,t,4] x, float[b,1,t,2] c, float[b,1,t,2] s", nodes, "float[?,?,?,?] y", opset=23)
+    feed = {"x": noise(3, 2, 5, 4), "c": noise(3, 1, 5, 2), "s": -noise(3, 1, 5, 2)}
+    assert "RotaryEmbedding" in operators(agreeing(original, feed, opset=23))
 
 
 def decoder(layers=2):

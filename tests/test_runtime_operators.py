@@ -173,7 +173,7 @@ def test_attention(inputs, node, expected):
 
 
 @pytest.mark.parametrize(
-    ("inputs", "operands"), [("float[b,t,2,3,8] x", "x"), (f"{HIDDEN}, float[b,p,2,2,8] k", "x, k")]
+    ("inputs", "operands"), [("float[b,t,2,3,8] x", "x"), (f"{HIDDEN}, float[c,p,2,2,8] k", "x, k")]
 )
 def test_packed_multi_head_attention(inputs, operands):
     """Only GPUs have these kernels, so the expected shape is that of the operator's documentation."""

@@ -70,3 +70,32 @@ declines(
 )
 fires("fold-constants", "an angle that fits", HALF, "c = Cast<to=10>(0.25) a = Mul(x, c) y = Sin(a)", "Mul Sin")
 fires("fold-half-precision", "a divisor", HALF, "c = Sqrt(half[1]{48}) y = Div(x, c)", "Div")
+declines(
+    "fold-half-precision",
+    "a guard beside 1",
+    HALF,
+    "c = Sub(half[1]{1}, half[1]{1e-4}) m = Min(x, c) d = Sub(half[1]{1}, m) y = Log(d)",
+    because="pole",
+)
+declines(
+    "fold-half-precision",
+    "Fourier features",
+    HALF,
+    "c = Mul(half[2,2]{9.7,3.1,5.3,8.9}, half[1]{6.283}) a = MatMul(x, c) y = Sin(a)",
+    because="an angle",
+)
+
+VOTES = "a = MatMul(x, float[4,1]{1,1,1,1}) b = Div(a, 10.0)"
+declines("fuse-mul", "a share of votes", X, f"{VOTES} y = Greater(b, 0.7)", because="compared")
+declines("fuse-mul", "a cosine", X, f"{VOTES} y = Acos(b)", because="pole")
+declines(
+    "fuse-mul",
+    "corners from a box",
+    "float[N,2] x",
+    f"{MERGED} c = MatMul(b, float[2,2]{{1,0,0.5,1}}) y = Floor(c)",
+    because="made whole",
+)
+declines(
+    "fuse-add", "a small offset behind a large one", X, "a = Sub(x, 1.0e6) y = Add(a, 0.1)", because="rounded away"
+)
+declines("log-softmax", "before a test", X, "a = Softmax(x) b = Log(a) y = IsInf(b)", because="compared")

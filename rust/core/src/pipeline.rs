@@ -2,7 +2,7 @@
 
 use crate::explain::{Explainer, Explanation};
 use crate::infer::{Claim, Inference};
-use crate::ir::{self, Graph, Model, NEWEST_OPSET, OLDEST_OPSET, Op, ScopeId};
+use crate::ir::{self, Graph, Model, NEWEST_OPSET, Node, OLDEST_OPSET, Op, ScopeId};
 use crate::narrow::Narrowing;
 use crate::notes::Findings;
 use crate::own_rules::OwnRules;
@@ -157,6 +157,15 @@ impl Simplified {
             self.convert_opset(opset, options, host)?;
             proved = self.converge_built_in(budget, supposed, options, host)?;
         }
+        self.model.graph.policy.goes_by_names = true;
+        let (graph, rules) = (&self.model.graph, &self.ledger.rules);
+        let is_wanted = |node: Node| {
+            let mut requested = rules.tried_on(node.op()).filter(|rule| rule.needs_request && node.is_open());
+            requested.any(|rule| rule.needs_opset(graph).is_none() && rule.propose(node).is_ok())
+        };
+        if graph.main().all_nodes().any(is_wanted) {
+            proved = self.converge_built_in(budget, supposed, options, host)?;
+        }
         Ok(proved)
     }
 
@@ -226,6 +235,7 @@ impl Simplified {
         // Proofs outlive the nodes that gave them, until the graph is at rest. Then it is read afresh, as a second run would.
         let mut fresh_at = supposed.is_empty().then_some(self.ledger.steps);
         self.findings.out_of_reach.clear();
+        tie::reserve(&mut self.model.graph, &self.ledger);
         self.own.go_first(&mut self.model.graph, &mut inference, &mut self.ledger)?;
         let (mut sweeps, mut watch) = (0, LoopWatch::new(LoopWatch::SWEEPS));
         loop {

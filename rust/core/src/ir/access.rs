@@ -135,6 +135,12 @@ impl<'g> Value<'g> {
         }
     }
 
+    /// A constant, also where it is still a Constant node.
+    pub fn stated_constant(self) -> Known<Tensor> {
+        let node = self.any_producer().filter(|node| node.op() == Op::Constant);
+        self.constant().cloned().or_else(|why| node.ok_or(why)?.constant_value())
+    }
+
     /// The one element of a constant, of any rank.
     pub fn scalar(self) -> Known<Number> {
         ensure(self.is_single(), "an operand is not a scalar")?;

@@ -1,6 +1,6 @@
 //! What rewrites may touch: the user's wishes, and the promise that a file does not grow.
 
-use super::{Known, Node, Op, Tensor, Value, ensure};
+use super::{Known, Node, Op, Tensor, Value, ValueId, ensure};
 
 /// What the user has put out of reach, or within it.
 #[derive(Clone, Default)]
@@ -12,8 +12,12 @@ pub struct Policy {
     pub folds_quantize: bool,
     /// Whether the rules that wait for a request may run.
     pub grants_requests: bool,
+    /// Whether those rules take a mask or a table to be as large as its dims are named, for lack of nodes to expand it.
+    pub goes_by_names: bool,
     /// How many nodes the run has saved so far. A patch that does work for others too may spend them.
     pub spare_nodes: usize,
+    /// Weights that look like the transpose of a table, and wait to be tied to it.
+    pub untied: Vec<ValueId>,
 }
 
 /// A copy of a constant for each reader may cost as much as a node does, or this little in all.
@@ -47,7 +51,8 @@ impl<'g> Value<'g> {
         let (size, uses) = (tensor.data()?.size(), self.use_count() as u64);
         let is_negligible = size <= NODE_BYTES || (tensor.is_small() && size * uses <= SPARE_BYTES);
         ensure(
-            is_negligible || (uses == 1 && tensor.stored().size() == size),
+            is_negligible
+                || (uses == 1 && tensor.stored().size() == size && !self.graph.policy.untied.contains(&self.id)),
             "the weight is shared, so a copy would grow the file",
         )?;
         Ok(tensor)

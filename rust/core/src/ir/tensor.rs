@@ -165,9 +165,20 @@ impl Tensor {
     }
 
     pub fn numbers(&self) -> Known<Vec<Number>> {
+        self.decode(&self.data()?.read_all()?)
+    }
+
+    fn decode(&self, bytes: &[u8]) -> Known<Vec<Number>> {
         let unreadable = Reason("a constant's type is not an ordinary number");
-        let (width, bytes) = (self.dtype().width().ok_or(unreadable)?, self.data()?.read_all()?);
-        bytes.chunks_exact(width).map(|element| Number::decode(self.dtype(), element).ok_or(unreadable)).collect()
+        let elements = bytes.chunks_exact(self.dtype().width().ok_or(unreadable)?);
+        elements.map(|element| Number::decode(self.dtype(), element).ok_or(unreadable)).collect()
+    }
+
+    /// At most `count` elements, which is all that is read.
+    pub fn first_floats(&self, count: u64) -> Known<Vec<f64>> {
+        let mut bytes = vec![0; self.count().min(count) as usize * self.dtype().width().unwrap_or(0)];
+        self.data()?.read_at(0, &mut bytes)?;
+        Ok(self.decode(&bytes)?.into_iter().map(Number::to_f64).collect())
     }
 
     pub fn floats(&self) -> Known<Vec<f64>> {

@@ -5,7 +5,7 @@
 
 use rustc_hash::FxHashSet;
 
-use crate::ir::{Class, DType, Known, Node, Op, Reason, User, Value, ensure};
+use crate::ir::{Class, DType, Known, Node, Op, Reason, Tensor, User, Value, ensure};
 
 /// The search for a magnifier stays local.
 const MAX_VISITS: usize = 128;
@@ -88,10 +88,13 @@ impl Magnifier {
 }
 
 /// Readers lie ahead of the sweep, so their constants may still be nodes.
-fn stated_number(value: Value) -> Option<f64> {
+fn stated(value: Value) -> Option<Tensor> {
     let cast = value.any_producer().filter(|node| matches!(node.op(), Op::Cast | Op::CastLike));
-    let value = cast.and_then(|cast| cast.optional_input(0)).unwrap_or(value);
-    let tensor = value.constant().cloned().or_else(|_| value.produced_by(Op::Constant)?.constant_value()).ok()?;
+    cast.and_then(|cast| cast.optional_input(0)).unwrap_or(value).stated_constant().ok()
+}
+
+fn stated_number(value: Value) -> Option<f64> {
+    let tensor = stated(value)?;
     let numbers = tensor.is_small().then(|| tensor.floats().ok())??;
     numbers.into_iter().max_by(|a, b| a.abs().total_cmp(&b.abs()))
 }
@@ -107,6 +110,19 @@ pub fn is_light(op: Op) -> bool {
 /// Whether an error in an operand comes out much as it went in.
 pub fn passes_errors(node: Node) -> bool {
     is_light(node.op()) || is_outer_product(node)
+}
+
+/// Whether a layer's first weights are plain fractions, as in a count, a box filter or a change of coordinates. It is
+/// then no trained one, and may well be exact in whatever order it sums.
+pub fn may_sum_exactly(node: Node) -> bool {
+    const SAMPLES: u64 = 64;
+    const DENOMINATOR: f64 = 256.0;
+    let is_plain = |weight: Tensor| {
+        let numbers = weight.first_floats(SAMPLES).unwrap_or_default();
+        numbers.iter().any(|&number| number != 0.0) && numbers.iter().all(|it| (it * DENOMINATOR).fract() == 0.0)
+    };
+    matches!(node.op(), Op::Conv | Op::ConvTranspose | Op::Gemm | Op::MatMul)
+        && node.inputs().take(2).filter_map(stated).any(is_plain)
 }
 
 /// How exporters multiply each position with each frequency.
@@ -147,7 +163,10 @@ pub fn ensure_may_round(value: Value, feared: &[Magnifier]) -> Known<()> {
             Magnifier::at(reader, slot).map_or(Ok(()), meet)?;
             let reads_only_type = reader.op() == Op::CastLike && slot == 1;
             let interpolates = matches!(reader.op(), Op::Resize | Op::Upsample);
-            if (passes_errors(reader) || interpolates) && !reads_only_type && seen.insert(reader.id) {
+            if (passes_errors(reader) || interpolates || may_sum_exactly(reader))
+                && !reads_only_type
+                && seen.insert(reader.id)
+            {
                 pending.extend(reader.outputs());
             }
         }

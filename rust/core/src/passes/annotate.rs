@@ -44,11 +44,9 @@ pub fn shapes(graph: &Graph, values: &[Value]) -> Vec<Option<Vec<DeclaredDim>>> 
     values.iter().map(|&value| namer.shape(value)).collect()
 }
 
-/// Whether the dim follows one dim of an input, and nothing else.
+/// Whether the dim follows dims of the inputs, and nothing else.
 fn varies_freely(dim: &Dim) -> bool {
-    let mut symbols = FxHashSet::default();
-    dim.for_each_symbol(&mut |symbol| symbols.extend([symbol]));
-    symbols.len() == 1 && dim.has_only(Symbol::is_of_input)
+    dim.fixed().is_none() && dim.has_only(Symbol::is_of_input)
 }
 
 /// Whether only the model's own word gives a runtime the type of this value.

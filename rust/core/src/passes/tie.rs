@@ -12,10 +12,24 @@ const SAMPLES: u64 = 8;
 /// A layer is held against no more tables of its size than this.
 const MAX_CANDIDATES: usize = 16;
 
+/// Keeps factors out of the weights that may be tied once the run has saved a node for each.
+pub fn reserve(graph: &mut Graph, ledger: &Ledger) {
+    let pairs = if ledger.allows(&TIE_WEIGHTS) { pairs(graph, looks_transposed) } else { Vec::new() };
+    graph.policy.untied = pairs.into_iter().map(|(_, copy)| copy).collect();
+}
+
 pub fn tie_weights(graph: &mut Graph, ledger: &mut Ledger) {
-    if !ledger.allows(&TIE_WEIGHTS) {
+    if !ledger.allows(&TIE_WEIGHTS) || graph.policy.spare_nodes == 0 {
         return;
     }
+    // Each tie takes a Transpose, for which the run must have saved a node.
+    for (table, copy) in pairs(graph, is_transposed).into_iter().take(graph.policy.spare_nodes) {
+        ledger.edit(graph, &TIE_WEIGHTS, |graph| graph.value(copy).describe(), |graph| tie(graph, table, copy));
+    }
+}
+
+/// Each table with the weight that is its copy.
+fn pairs(graph: &Graph, is_copy: fn(Value, Value) -> Known<bool>) -> Vec<(ValueId, ValueId)> {
     let constants = open_scopes(graph).into_iter().flat_map(|scope| graph.scope(scope).initializers());
     let (tables, others): (Vec<Value>, Vec<Value>) =
         constants.filter(|&it| matrix(it).is_some()).partition(|&it| is_table(it));
@@ -25,13 +39,9 @@ pub fn tie_weights(graph: &mut Graph, ledger: &mut Ledger) {
     }
     let pair = |copy: Value| {
         let mut candidates = by_dims.get(matrix(copy)?.dims())?.iter().take(MAX_CANDIDATES);
-        Some((candidates.find(|&&table| is_transpose(table, copy) == Ok(true))?.id, copy.id))
+        Some((candidates.find(|&&table| is_copy(table, copy) == Ok(true))?.id, copy.id))
     };
-    // Each tie takes a Transpose, for which the run must have saved a node.
-    let pairs: Vec<_> = others.into_iter().filter_map(pair).take(graph.policy.spare_nodes).collect();
-    for (table, copy) in pairs {
-        ledger.edit(graph, &TIE_WEIGHTS, |graph| graph.value(copy).describe(), |graph| tie(graph, table, copy));
-    }
+    others.into_iter().filter_map(pair).collect()
 }
 
 fn matrix(value: Value<'_>) -> Option<&Tensor> {
@@ -43,7 +53,12 @@ fn is_table(value: Value) -> bool {
     value.readers().any(|reader| reader.op() == Op::Gather && reader.input(0) == value)
 }
 
-fn is_transpose(table: Value, copy: Value) -> Known<bool> {
+fn is_transposed(table: Value, copy: Value) -> Known<bool> {
+    Ok(looks_transposed(table, copy)?
+        && copy.constant()?.transposed(&[1, 0], &table.graph.scratch)?.equals(table.constant()?)?)
+}
+
+fn looks_transposed(table: Value, copy: Value) -> Known<bool> {
     let (ours, theirs) = (table.constant()?, copy.constant()?);
     let (Some(width), true) = (ours.dtype().width(), ours.dtype() == theirs.dtype()) else { return Ok(false) };
     let [rows, columns] = [0, 1].map(|axis| ours.dims()[axis] as u64);
@@ -58,7 +73,7 @@ fn is_transpose(table: Value, copy: Value) -> Known<bool> {
             return Ok(false);
         }
     }
-    Ok(theirs.transposed(&[1, 0], &table.graph.scratch)?.equals(ours)?)
+    Ok(true)
 }
 
 fn tie(graph: &mut Graph, table: ValueId, copy: ValueId) {

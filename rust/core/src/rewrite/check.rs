@@ -194,10 +194,7 @@ fn is_divisor(value: Value) -> bool {
 fn holds_integer_zero(graph: &Graph, expr: &Expr) -> bool {
     let tensor = match expr {
         Expr::Constant(tensor) => Ok(tensor.clone()),
-        Expr::Existing(value) => {
-            let value = graph.value(*value);
-            value.constant().cloned().or_else(|_| value.produced_by(Op::Constant)?.constant_value())
-        }
+        Expr::Existing(value) => graph.value(*value).stated_constant(),
         _ => return false,
     };
     tensor.is_ok_and(|tensor| !tensor.dtype().is_float() && tensor.integers().is_ok_and(|values| values.contains(&0)))

@@ -1,6 +1,7 @@
 //! Two operators in a row that are one.
 
 use crate::ir::{Class, Known, Node, Op, Param, Reason, Value, ensure, matches};
+use crate::ops::precision::{Magnifier, ensure_may_round};
 use crate::rewrite::Rewrite;
 
 /// Merging stops here, or a chain of Concats would be copied once for each of its links.
@@ -132,5 +133,8 @@ pub fn reduce_then_unsqueeze(unsqueeze: Node) -> Rewrite {
 }
 
 pub fn log_softmax(log: Node) -> Rewrite {
-    Ok(log.input(0).only_from(Op::Softmax)?.draft().op(Op::LogSoftmax).into())
+    let softmax = log.input(0).only_from(Op::Softmax)?;
+    // Where the Softmax underflows, its Log is infinite, and the LogSoftmax is not.
+    ensure_may_round(log.output(), &[Magnifier::Comparison, Magnifier::WholeNumber])?;
+    Ok(softmax.draft().op(Op::LogSoftmax).into())
 }

@@ -82,7 +82,13 @@ pub fn empty_concat_operand(concat: Node) -> Rewrite {
     let is_filled = |operand: &Value| operand.shape().is_ok_and(|shape| shape.iter().all(Dim::is_nonzero));
     let (old, new) = (concat.input(0).shape().unwrap_or_default(), first.shape().unwrap_or_default());
     let is_alike = old.len() == new.len() && (0..old.len()).all(|at| at == axis || old[at] == new[at]);
-    let is_safe = *first == concat.input(0) || old.len() == 1 || is_alike || kept.iter().any(is_filled);
+    // With dims that can never agree, onnxruntime would not load the model.
+    let conflicts = (0..old.len().min(new.len())).any(|at| at != axis && old[at].equals(&new[at]) == Some(false));
+    let is_safe = *first == concat.input(0)
+        || (conflicts && !concat.input(0).is_input())
+        || old.len() == 1
+        || is_alike
+        || kept.iter().any(is_filled);
     ensure(is_safe, "the empty operand may give the result its shape")?;
     Ok(concat.draft().inputs(kept).into())
 }

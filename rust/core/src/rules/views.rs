@@ -148,7 +148,12 @@ fn with_same_target(reshape: Node, source: Expr, new: &[Dim]) -> Known<Draft> {
             || new.get(axis).is_some_and(|dim| Some(dim) == old.get(axis) || (is_size(axis) && *dim == to[axis]))
     };
     let skipping = reshape.draft().input(0, source);
-    if reshape.flag("allowzero") || (0..target.len()).all(is_safe) {
+    if reshape.flag("allowzero") {
+        // Beside a 0, onnxruntime makes up the size for a -1 from the dims of the input.
+        let is_plain = target.iter().all(Dim::is_nonzero) || target.iter().all(|entry| *entry != -1);
+        return ensure(is_plain, "a 0 in its target would leave the -1 open").map(|()| skipping);
+    }
+    if (0..target.len()).all(is_safe) {
         return Ok(skipping);
     }
     ensure(reshape.opset() >= 14 && (0..target.len()).all(is_size), "a 0 in its target would copy another dim")?;

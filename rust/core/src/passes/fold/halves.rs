@@ -11,7 +11,8 @@ use crate::weights::survey;
 
 /// What magnifies even an error that is a small share of its number.
 const OF_ANY_ERROR: &[Magnifier] = &[Magnifier::WholeNumber, Magnifier::Comparison, Magnifier::Angle];
-const OF_FLUSHING: &[Magnifier] = &[Magnifier::WholeNumber, Magnifier::Comparison, Magnifier::Angle, Magnifier::Pole];
+const NEAR_ONE: f64 = 1.0 / 64.0;
+const OF_A_GUARD: &[Magnifier] = &[Magnifier::WholeNumber, Magnifier::Comparison, Magnifier::Angle, Magnifier::Pole];
 
 fn is_half(value: Value) -> bool {
     value.dtype().is_ok_and(DType::is_half)
@@ -54,11 +55,17 @@ pub fn ensure_may_store(result: Value, tensor: &Tensor, operand: Option<&Tensor>
     if rounds(node) && result.readers().any(|reader| reader.op() != Op::Unknown) {
         ensure(!survey(&[(tensor.data()?, float)])?[0].has_non_finite, "it would overflow")?;
     }
-    // A guard that is flushed to 0 guards no longer.
-    let is_flushed = |(index, &number): (usize, &f64)| match &cast {
-        Some(cast) => number == 0.0 && cast[index] != 0.0,
-        None => number.abs() < float.smallest_normal(),
+    // A guard keeps a number from 0 or from 1, and has few bits left beside either.
+    let is_near_one = |number: f64| (number.abs() - 1.0).abs() < NEAR_ONE;
+    let may_lose_guard = |(index, &number): (usize, &f64)| match &cast {
+        Some(cast) => number != cast[index] && (number == 0.0 || is_near_one(number)),
+        None => {
+            number.abs() < float.smallest_normal() || (matches!(node.op(), Op::Add | Op::Sub) && is_near_one(number))
+        }
     };
-    let has_flushed = stored.is_some_and(|stored| stored.iter().enumerate().any(is_flushed));
-    ensure_may_round(result, if has_flushed { OF_FLUSHING } else { OF_ANY_ERROR })
+    let is_guard = stored.is_some_and(|stored| stored.iter().enumerate().any(may_lose_guard));
+    // A product of positions and frequencies is an angle.
+    let mut products = result.readers().filter(|reader| matches!(reader.op(), Op::Gemm | Op::MatMul));
+    products.try_for_each(|product| ensure_may_round(product.output(), &[Magnifier::Angle]))?;
+    ensure_may_round(result, if is_guard { OF_A_GUARD } else { OF_ANY_ERROR })
 }

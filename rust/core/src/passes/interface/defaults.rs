@@ -31,8 +31,13 @@ pub fn mark_defaults(model: &mut Model) {
 /// Nobody offers to override every initializer, the weights of layers among them.
 fn looks_like_habit(model: &Model) -> bool {
     let dense = || model.graph.main().initializers().filter(|value| matches!(value.definition(), Definition::Dense(_)));
+    // One small matrix may as well be a transform that callers choose.
+    let is_lone = |value: Value| {
+        dense().nth(1).is_none() && matches!(value.definition(), Definition::Dense(tensor) if tensor.is_small())
+    };
     dense().all(Value::is_input)
-        && dense().any(|value| model.ir_version < FIRST_IR_WITH_DEFAULTS || is_weight(value, MAX_RELAYS))
+        && dense()
+            .any(|value| model.ir_version < FIRST_IR_WITH_DEFAULTS || (is_weight(value, MAX_RELAYS) && !is_lone(value)))
         && model.unmodelled.find(proto::metadata_entry(DEFAULTS_MARK)).is_none()
 }
 

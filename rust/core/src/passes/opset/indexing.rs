@@ -1,6 +1,5 @@
 //! Operators that move elements, and the lists of axes and sizes that went from attributes to inputs.
 
-use super::resize::constant;
 use super::sketch::Sketch;
 use crate::ir::{DType, Known, Node, Op, Reason, Tensor, ensure, normalize_axes};
 use crate::rewrite::{Draft, Expr, Rewrite};
@@ -16,7 +15,8 @@ pub fn list_to_input(node: Node) -> Rewrite {
 }
 
 pub fn list_to_attribute(node: Node) -> Rewrite {
-    let list = node.optional_input(1).map(|list| list.integers().or_else(|_| constant(list)?.integers())).transpose();
+    let list =
+        node.optional_input(1).map(|list| list.integers().or_else(|_| list.stated_constant()?.integers())).transpose();
     if list.is_err() && node.op() == Op::Split {
         return split_to_slices(node);
     }

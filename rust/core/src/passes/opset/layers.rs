@@ -1,7 +1,6 @@
 //! Softmax, pooling, Dropout, Gemm and the operators on signals.
 
 use super::EMPTY_AXIS;
-use super::resize::constant;
 use crate::dim::Dim;
 use crate::ir::{DType, Node, Op, Reason, Tensor, ensure};
 use crate::rewrite::{Expr, Rewrite};
@@ -98,7 +97,7 @@ pub fn signal_axis_to_input(node: Node) -> Rewrite {
 }
 
 pub fn signal_axis_to_attribute(node: Node) -> Rewrite {
-    let given = node.optional_input(2).map(|axis| constant(axis)?.integers()).transpose()?.unwrap_or(vec![-2]);
+    let given = node.optional_input(2).map(|axis| axis.stated_constant()?.integers()).transpose()?.unwrap_or(vec![-2]);
     let [axis] = given[..] else { return Err(Reason("its axis is not one number")) };
     let axis = if axis < 0 { axis + node.input(0).rank()? as i64 } else { axis };
     Ok(node.draft().input(2, Expr::Omitted).attribute("axis", axis).into())

@@ -1,7 +1,7 @@
 //! Operators that sample an image.
 
 use super::sketch::Sketch;
-use crate::ir::{AttributeValue, DType, Known, Node, Op, Reason, Tensor, Value, ensure, normalize_axes};
+use crate::ir::{AttributeValue, DType, Node, Op, Reason, Tensor, ensure, normalize_axes};
 use crate::rewrite::{Draft, Expr, Rewrite};
 
 const COORDINATES: &str = "coordinate_transformation_mode";
@@ -26,7 +26,7 @@ pub fn upsample_to_resize(node: Node) -> Rewrite {
 
 /// At opset 10 the nearest element is the one below on an axis that grows, and the one above on one that shrinks.
 pub fn spell_out_sampling(node: Node) -> Rewrite {
-    let scales = constant(node.input(1)).and_then(|scales| scales.floats());
+    let scales = node.input(1).stated_constant().and_then(|scales| scales.floats());
     let all = |holds: fn(&f64) -> bool| scales.as_ref().is_ok_and(|scales| scales.iter().all(holds));
     if node.text_or("mode", "nearest") != "nearest" || all(|&scale| scale >= 1.0) {
         return Ok(as_in_opset_10(node, node.draft(), node.input(1), "floor").into());
@@ -46,14 +46,6 @@ fn as_in_opset_10(node: Node, resize: Draft, scales: impl Into<Expr>, rounding: 
     let region = (node.opset() < 13 || node.op() == Op::Resize).then(nothing);
     let resize = resize.input(2, scales).input(1, region).attribute(COORDINATES, "asymmetric");
     if node.text_or("mode", "nearest") == "nearest" { resize.attribute("nearest_mode", rounding) } else { resize }
-}
-
-/// Constant nodes have not become initializers yet.
-pub fn constant(value: Value) -> Known<Tensor> {
-    value
-        .constant()
-        .cloned()
-        .or_else(|why| value.any_producer().filter(|it| it.op() == Op::Constant).ok_or(why)?.constant_value())
 }
 
 /// From opset 13 on, an operand that is not wanted is left out, where it had to be empty.

@@ -7,7 +7,7 @@
 
 use rustc_hash::FxHashSet;
 
-use super::{are_named_alike, is_named_like, lead_of, padded, widens};
+use super::{are_named_alike, is_named_like, lead_of, needs_no_expand, padded, widens};
 use crate::dim::Dim;
 use crate::infer::broadcast;
 use crate::ir::{Class, DType, Known, Node, Op, Reason, Tensor, Value, ValueId, ensure};
@@ -151,9 +151,11 @@ impl<'g> Mask<'g> {
         ensure(!self.shape.is_empty(), "its mask is one number")?;
         let mut term = self.with_masked_rows_kept(is_guarded);
         let [.., queries, keys] = padded::<4>(&self.shape)?;
-        if self.shape.len() < 2 || [&queries, &keys] != [sizes[0].0, sizes[1].0] {
-            let entry =
-                |(own, (dim, size)): (Dim, (&Dim, Expr))| if own == *dim { Tensor::list(&[1]).into() } else { size };
+        let is_full = |own: &Dim, dim: &Dim| needs_no_expand(self.near, own, dim);
+        if self.shape.len() < 2 || !is_full(&queries, sizes[0].0) || !is_full(&keys, sizes[1].0) {
+            let entry = |(own, (dim, size)): (Dim, (&Dim, Expr))| {
+                if is_full(&own, dim) { Tensor::list(&[1]).into() } else { size }
+            };
             let target = super::list_of(self.near, [queries, keys].into_iter().zip(sizes).map(entry).collect());
             term = self.near.make(Op::Expand, [term, target]).into();
         }

@@ -85,6 +85,10 @@ fn is_named_like(near: Node, a: &Dim, b: &Dim) -> bool {
     are_named_alike(near, std::slice::from_ref(a), std::slice::from_ref(b))
 }
 
+fn needs_no_expand(near: Node, own: &Dim, full: &Dim) -> bool {
+    own == full || (near.graph.policy.goes_by_names && is_named_like(near, own, full))
+}
+
 /// Whether `wide` is `narrow` after broadcasting with dims that are named like its own.
 fn widens(near: Node, narrow: &[Dim], wide: &[Dim]) -> bool {
     narrow == wide || (are_named_alike(near, narrow, wide) && broadcast(wide, narrow).as_deref() == Some(wide))

@@ -2,7 +2,7 @@
 
 use super::heads::{BATCH, BY_HEAD, BY_TOKEN, FEATURES, HEADS, Heads, Order, Passing, TOKENS, transposed, unmerged};
 use super::pairs::{Pairing, UNEQUAL, cut_from};
-use super::{ensure_usual_type, list_of, padded, unviewed, views_of, widens};
+use super::{ensure_usual_type, list_of, needs_no_expand, padded, unviewed, views_of, widens};
 use crate::dim::Dim;
 use crate::ir::{Class, Known, Node, Op, Param, Reason, Tensor, Value, ensure, matches};
 use crate::rewrite::{Expr, Patch, Rewrite};
@@ -191,7 +191,9 @@ impl<'g> Rotation<'g> {
             let first = near.make(Op::Slice, [result]).param(Param::Starts, vec![0]).param(Param::Ends, vec![end]);
             result = first.param(Param::Axes, vec![-1]).param(Param::Steps, vec![step]).into();
         }
-        let is_full = rank == 3 && wanted[..2] == [shape[0].clone(), shape[order[2]].clone()];
+        let is_full = rank == 3
+            && needs_no_expand(near, &wanted[0], &shape[0])
+            && needs_no_expand(near, &wanted[1], &shape[order[2]]);
         Ok(if is_full { result } else { near.make(Op::Expand, [result, target.clone()]).into() })
     }
 }

@@ -22,7 +22,7 @@ use super::in_either_order;
 use super::transposes::ensure_gemm_can;
 use crate::infer::broadcast;
 use crate::ir::{Known, Node, Op, Reason, Value, ensure, matches};
-use crate::ops::precision::{Magnifier, ensure_may_round, passes_errors};
+use crate::ops::precision::{Magnifier, ensure_may_round, may_sum_exactly, passes_errors};
 use crate::rewrite::{Draft, Expr, Patch, Rewrite};
 
 /// The most nodes on a route, so that a rule's work does not grow with the graph.
@@ -93,7 +93,9 @@ fn takes_factor(stop: Stop) -> bool {
 /// constants bring in an error where there may have been none.
 fn ensure_may_merge(anchor: Node, route: &[Stop]) -> Known<()> {
     match route.last() {
-        Some(Stop::Layer(layer)) if passes_errors(layer.node) => ensure_may_round(anchor.output(), Magnifier::ALL),
+        Some(Stop::Layer(Layer { node })) if passes_errors(*node) || may_sum_exactly(*node) => {
+            ensure_may_round(anchor.output(), Magnifier::ALL)
+        }
         Some(Stop::Layer(_)) if anchor.op() == Op::BatchNormalization => Ok(()),
         Some(Stop::Layer(_)) => ensure_may_round(anchor.output(), &[Magnifier::WholeNumber]),
         _ => ensure_may_round(anchor.output(), Magnifier::ALL),

@@ -72,9 +72,7 @@ impl Scaling {
         if dtype == DType::F16 || data.size() <= SAMPLE_BYTES {
             return Ok(true);
         }
-        let mut sample = vec![0; SAMPLE_BYTES as usize];
-        data.read_at(0, &mut sample)?;
-        let largest = numbers(dtype, &sample).map(f64::abs).fold(0.0, f64::max);
+        let largest = self.original.first_floats(SAMPLE_BYTES / 4)?.into_iter().map(f64::abs).fold(0.0, f64::max);
         Ok(!is_ordinary(largest, EXTREME_WEIGHT) || self.factors.iter().any(|&it| !is_ordinary(it, EXTREME_FACTOR)))
     }
 

@@ -54,5 +54,6 @@ pub fn ensure_offsets_merge(first: &PerChannel, second: &PerChannel, dtype: DTyp
     let errors = exact.values().iter().map(|&sum| (sum - rounded(sum, dtype)).abs());
     let sizes = second.values().iter().cycle().map(|offset| offset.abs());
     let (error, size) = errors.zip(sizes).fold((0.0, 0.0), |sums, (error, size)| (sums.0 + error, sums.1 + size));
-    ensure(error <= size / 2.0, "the offset would be rounded away")
+    let share = if dtype == DType::F16 { 2f64.powi(-6) } else { 2f64.powi(-16) };
+    ensure(error <= size * share, "the offset would be rounded away")
 }
