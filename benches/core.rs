@@ -8,7 +8,7 @@ use fastsim_core::ir::{
 };
 use fastsim_core::proto::{self, Placement};
 use fastsim_core::weights::{
-    Bits, Converted, Data, Float, Floats, Packing, Permuted, Quantizer, Scheme, Scratch, Source, survey,
+    Bits, Converted, Data, Float, Floats, Packing, Permuted, Quantizer, Scheme, Scratch, Source, scan_ranges,
 };
 use fastsim_core::{Isolated, Options};
 
@@ -76,7 +76,7 @@ fn weights(criterion: &mut Criterion) {
     }
 }
 
-/// Throughput is in weights, on one thread but for the survey.
+/// Throughput is in weights, on one thread but for the scan_ranges.
 fn narrowing(criterion: &mut Criterion) {
     const SIDE: usize = 2048;
     let numbers =
@@ -86,7 +86,7 @@ fn narrowing(criterion: &mut Criterion) {
     let halves = Data::from(converted.read_all().unwrap().into_owned());
     let mut group = criterion.benchmark_group("narrowing");
     group.throughput(Throughput::Elements((SIDE * SIDE) as u64)).sample_size(20);
-    group.bench_function("survey", |bencher| bencher.iter(|| survey(&[(&singles, Float::Single)]).unwrap()));
+    group.bench_function("scan_ranges", |bencher| bencher.iter(|| scan_ranges(&[(&singles, Float::Single)]).unwrap()));
 
     let quantized = |data: &Data, float, is_transposed, bits, packing| {
         let matrix = Floats { data: data.clone(), float, rows: SIDE, columns: SIDE, is_transposed };

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import onnx
 
-PATH = Path(__file__).parents[2] / "rust/core/src/passes/opset/signatures.txt"
+PATH = Path(__file__).parents[2] / "rust/core/src/ops/schema/signatures.txt"
 HEADER = """\
 # Written by tests/opset/signatures.py. One version of one operator to a line:
 #   name opset; inputs; outputs; type variables; attributes with their defaults

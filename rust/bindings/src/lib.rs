@@ -14,7 +14,7 @@ use convert::Input;
 use errors::detached;
 use fastsim_core::ir::Name;
 use fastsim_core::proto::{self, Placement};
-use fastsim_core::weights::{Layout, Source, watching};
+use fastsim_core::weights::{Layout, Source, cancellable};
 use fastsim_core::{Accuracy, Error, Simplified};
 use host::{PythonHost, check_signals};
 use pyo3::prelude::*;
@@ -113,14 +113,14 @@ impl Encoded {
 
     fn skeleton<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyBytes>> {
         PyBytes::new_with(py, self.model_bytes() as usize, |buffer| {
-            detached(py, || watching(check_signals, || self.0.model_file.read_into(buffer)))
+            detached(py, || cancellable(check_signals, || self.0.model_file.read_into(buffer)))
         })
     }
 
     fn read_weight<'py>(&self, py: Python<'py>, index: usize) -> PyResult<Bound<'py, PyBytes>> {
         let data = self.0.indexed.get(index).ok_or_else(|| pyo3::exceptions::PyIndexError::new_err(index))?;
         PyBytes::new_with(py, data.size() as usize, |buffer| {
-            detached(py, || watching(check_signals, || data.read_at(0, buffer)))
+            detached(py, || cancellable(check_signals, || data.read_at(0, buffer)))
         })
     }
 }

@@ -1,7 +1,7 @@
 //! A `fastsim.options.Request` as the core's [`Options`]. Python has already checked and normalised every value.
 
 use fastsim_core::ir::{DType, Extent};
-use fastsim_core::{Growth, Options, Quantize, RuleSource, Target};
+use fastsim_core::{Growth, Options, Quantize, RuleSource};
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 
@@ -85,12 +85,6 @@ impl Setting for RuleSource {
 impl Setting for DType {
     fn read(value: &Bound<PyAny>) -> PyResult<Self> {
         named(value, (1..=Self::BF16.0).map(|code| (Self(code).to_string(), Self(code))))
-    }
-}
-
-impl Setting for Target {
-    fn read(value: &Bound<PyAny>) -> PyResult<Self> {
-        named(value, [("onnxruntime", Self::OnnxRuntime), ("openvino", Self::OpenVino), ("ncnn", Self::Ncnn)])
     }
 }
 

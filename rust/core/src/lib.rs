@@ -5,36 +5,30 @@
 //! `docs/architecture.md` has the map.
 
 pub mod dim;
-mod error;
-mod explain;
+mod floats;
 mod host;
 mod infer;
 pub mod ir;
-mod narrow;
-mod notes;
 mod ops;
 mod options;
 mod own_rules;
 mod passes;
 mod pipeline;
-mod platform;
 pub mod proto;
+mod quantize;
 mod report;
 mod rewrite;
 mod rules;
 mod targets;
-mod validate;
 pub mod weights;
 
-pub use error::{Error, Result};
-pub use explain::Explanation;
-pub use host::{Answer, Evaluated, Host, Isolated};
+pub use host::{Answer, Error, Evaluated, Host, Isolated, Result};
 pub use options::*;
 pub use own_rules::RuleSource;
-pub use pipeline::{Simplified, prepare, simplify, simplify_with};
-pub use report::Report;
-pub use rewrite::{Accuracy, Draft, Expr, On, Patch, Rewrite, Rule, Step};
-pub use rules::all as rules;
+pub use pipeline::{Simplified, prepare, rules, simplify};
+pub use report::{Explanation, Report};
+pub use rewrite::{Accuracy, Rule, Step};
+pub use targets::names as targets;
 
 /// Property tests draw the same cases in every run.
 #[cfg(test)]

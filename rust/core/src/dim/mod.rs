@@ -177,3 +177,10 @@ impl Neg for &Dim {
         self * -1
     }
 }
+
+/// `None` if the shapes conflict.
+pub fn broadcast(a: &[Dim], b: &[Dim]) -> Option<Vec<Dim>> {
+    let (long, short) = if a.len() >= b.len() { (a, b) } else { (b, a) };
+    let (lead, rest) = long.split_at(long.len() - short.len());
+    lead.iter().cloned().map(Some).chain(rest.iter().zip(short).map(|(a, b)| a.broadcast(b))).collect()
+}

@@ -3,6 +3,7 @@
 use super::linear;
 use crate::dim::Dim;
 use crate::ir::{Fact, Known, Node, Op, Reason, Value};
+use crate::ops::weights::summed_from_end;
 
 #[derive(Clone)]
 pub enum Claim {
@@ -40,10 +41,10 @@ fn size(value: Value, axis: usize) -> Known<Dim> {
 }
 
 fn summed_axes(product: Node) -> Known<Claim> {
-    let summed =
-        |slot: usize, from_end: usize| size(product.input(slot), product.input(slot).rank()?.saturating_sub(from_end));
-    let (left, right) = (usize::from(product.flag("transA")), usize::from(product.flag("transB")));
-    Ok(Claim::Equal(summed(0, 1 + left)?, summed(1, 2 - right)?))
+    let summed = |slot| {
+        size(product.input(slot), product.input(slot).rank()?.saturating_sub(1 + summed_from_end(product, slot)))
+    };
+    Ok(Claim::Equal(summed(0)?, summed(1)?))
 }
 
 fn channels(conv: Node) -> Known<Claim> {

@@ -2,7 +2,7 @@
 
 use smallvec::smallvec;
 
-use super::{Inferred, Shapes, Stuck, broadcast_values, indexing, layers, linear, operand, same_as_input, sizes};
+use super::{Inferred, Shapes, Stuck, broadcast_values, indexing, layers, linear, operand, sizes};
 use crate::dim::Dim;
 use crate::ir::{DType, Node, Op};
 
@@ -13,14 +13,7 @@ pub fn shapes(node: Node) -> Option<Inferred<Shapes>> {
         broadcast_values(slots.iter().map(|&slot| operand(node, slot)).collect::<Inferred<Vec<_>>>()?.into_iter())
     };
     let shape = match node.op() {
-        BiasAdd | BiasGelu | BiasSoftmax | FastGelu | GroupNorm | Inverse | MoE | OrtDequantizeLinear | OrtGelu
-        | OrtQuantizeLinear | OrtRotaryEmbedding | QLinearLeakyRelu | QLinearSigmoid | QLinearSoftmax | QMoE
-        | QuickGelu => return Some(same_as_input(node, 1)),
-        SkipGroupNorm => return Some(same_as_input(node, 2)),
         BiasSplitGelu => halved(node),
-        FusedConv => layers::convolution(node, 1),
-        FusedGemm => linear::gemm(node, 1),
-        OrtGridSample => layers::grid_sample(node),
         SkipLayerNormalization | SkipSimplifiedLayerNormalization => return Some(skip_normalization(node)),
         EmbedLayerNormalization => return Some(embedding(node)),
         OrtAttention | QAttention => return Some(packed_attention(node)),
@@ -29,9 +22,7 @@ pub fn shapes(node: Node) -> Option<Inferred<Shapes>> {
         MatMulBnb4 if node.int("transB") == Some(0) => Err(Stuck::Unknown),
         MatMulBnb4 | MatMulNBits => matmul_n_bits(node),
         GatherBlockQuantized => gather_block_quantized(node),
-        DynamicQuantizeMatMul | GemmFastGelu | MatMulIntegerToFloat => linear::matmul_of(node, 0, 1),
         FusedMatMul | TransposeMatMul => fused_matmul(node),
-        QGemm => linear::gemm(node, 3),
         QLinearAdd | QLinearMul => broadcast(&[0, 3]),
         QLinearWhere => broadcast(&[0, 1, 4]),
         QLinearConcat => indexing::concat(node, node.input_slots().skip(2).step_by(3).flatten()),

@@ -5,52 +5,12 @@ use smallvec::smallvec;
 use super::{Facts, Inference, fresh_sizes, sizes};
 use crate::Result;
 use crate::dim::Dim;
-use crate::ir::{Container, DType, Fact, Graph, Known, Node, NodeId, Op, Reason, Scope, Value, ensure, normalize_axis};
+use crate::ir::{Container, DType, Fact, Graph, Known, Node, NodeId, Op, Value, normalize_axis};
+use crate::ops::control::Iteration;
 
 /// A body is inferred several times to find its shapes, so loops nested deeper than this carry no shapes.
 const MAX_SEARCH_DEPTH: usize = 4;
 const MAX_WIDENINGS: usize = 3;
-
-/// A Loop or a Scan, with its values sorted by role.
-struct Iteration<'g> {
-    body: Scope<'g>,
-    /// The carried values as the node receives them, as the body receives them, and as the body returns them.
-    initial: Vec<Value<'g>>,
-    carried: Vec<Value<'g>>,
-    returned: Vec<Value<'g>>,
-    /// The body's other outputs, which the node stacks.
-    stacked: Vec<Value<'g>>,
-}
-
-impl<'g> Iteration<'g> {
-    fn of(node: Node<'g>) -> Known<Self> {
-        const MISFIT: &str = "its body does not fit its inputs and outputs";
-        let body = node.subgraph("body")?;
-        let (leading, scanned) =
-            if node.op() == Op::Loop { (2, 0) } else { (0, node.int("num_scan_inputs").unwrap_or(0) as usize) };
-        let operands =
-            node.input_slots().skip(leading).collect::<Option<Vec<Value>>>().ok_or(Reason("an input is missing"))?;
-        ensure(
-            body.inputs().len() == leading + operands.len() && leading.max(scanned) > 0 && scanned <= operands.len(),
-            MISFIT,
-        )?;
-        let count = operands.len() - scanned;
-        let mut returned: Vec<Value> = body.outputs().skip(leading / 2).collect();
-        let (has_condition, outputs) = (body.outputs().next().is_some(), node.output_slots().len());
-        ensure(has_condition && returned.len() >= count && returned.len() == outputs, MISFIT)?;
-        let (carried, stacked) = (body.inputs().skip(leading).take(count).collect(), returned.split_off(count));
-        Ok(Self { body, initial: operands[..count].to_vec(), carried, returned, stacked })
-    }
-}
-
-pub fn check_form(node: Node) -> Known<()> {
-    if node.op() != Op::If {
-        return Iteration::of(node).and_then(|_| ensure(node.subgraphs().count() == 1, "it has too many subgraphs"));
-    }
-    let fits = |branch: Scope| branch.inputs().len() == 0 && branch.outputs().count() == node.output_slots().len();
-    let both_fit = fits(node.subgraph("then_branch")?) && fits(node.subgraph("else_branch")?);
-    ensure(both_fit && node.subgraphs().count() == 2, "its branches do not fit its outputs")
-}
 
 impl Inference<'_> {
     /// Starts from the shapes of the first trip, and forgets each dim that the body changes until none does.
@@ -175,7 +135,7 @@ fn iterated(node: Node) -> Known<Facts> {
         .map(|(initial, returned)| initial.fact().join(returned.fact()));
     let trips = trips(node, &iteration);
     let declarations =
-        iteration.body.declared_outputs().skip(usize::from(node.op() == Op::Loop) + iteration.carried.len());
+        iteration.body.declared_outputs().skip(iteration.layout.leading_outputs + iteration.carried.len());
     let stacked = iteration.stacked.iter().zip(declarations).enumerate().map(|(index, (value, (_, declared)))| {
         let mut shape = value.shape().ok().map(|shape| shape.iter().map(Dim::unconditional).collect::<Vec<_>>());
         if node.op() == Op::Loop && !trips.is_nonzero() {

@@ -1,10 +1,9 @@
 //! Convolutions, pools, reductions, normalisations and resampling.
 
-use smallvec::smallvec;
-
 use super::{Inferred, Shapes, Stuck, fresh_sizes, operand, require, same_as_input};
 use crate::dim::{Dim, MAX_WHOLE_FLOAT};
 use crate::ir::{Node, Op, normalize_axes};
+use crate::ops::weights;
 
 /// How a convolution or a pool moves along one spatial axis.
 struct Window {
@@ -54,15 +53,15 @@ fn pads_to_same(node: Node) -> bool {
 }
 
 /// The input's shape and the weight's, each with a batch or filter axis, a channel axis and the spatial ones.
-fn image_and_weight(node: Node<'_>, weight: usize) -> Inferred<(Vec<Dim>, &[Dim])> {
-    let weight = node.input(weight).shape()?;
+fn image_and_weight(node: Node<'_>) -> Inferred<(Vec<Dim>, &[Dim])> {
+    let weight = weights::of(node)?.shape()?;
     let image = node.input(0).shape().map_or_else(|_| fresh_sizes(weight.len()).collect(), <[_]>::to_vec);
     require(image.len() == weight.len() && image.len() > 2, "its input and its weight differ in rank")?;
     Ok((image, weight))
 }
 
-pub fn convolution(node: Node, weight: usize) -> Inferred {
-    let (mut shape, weight) = image_and_weight(node, weight)?;
+pub fn convolution(node: Node) -> Inferred {
+    let (mut shape, weight) = image_and_weight(node)?;
     shape[1] = weight[0].clone();
     for (size, window) in shape[2..].iter_mut().zip(windows(node, &weight[2..])?) {
         *size = if pads_to_same(node) { size.ceil_div(window.stride) } else { window.positions(size) };
@@ -75,7 +74,7 @@ pub fn convolution(node: Node, weight: usize) -> Inferred {
 }
 
 pub fn transposed_convolution(node: Node) -> Inferred {
-    let (mut shape, weight) = image_and_weight(node, 1)?;
+    let (mut shape, weight) = image_and_weight(node)?;
     shape[1] = &weight[1] * node.int("group").unwrap_or(1);
     let stated = node.ints("output_shape").and_then(|stated| stated.get(stated.len().checked_sub(shape.len() - 2)?..));
     for (axis, (size, window)) in shape[2..].iter_mut().zip(windows(node, &weight[2..])?).enumerate() {
@@ -151,7 +150,7 @@ pub fn top_k(node: Node) -> Inferred {
 
 /// Operators whose first output has the shape of their input, and whose others describe it.
 pub fn with_statistics(node: Node) -> Inferred<Shapes> {
-    let mut shapes = same_as_input(node, 1)?;
+    let mut shapes = same_as_input(node)?;
     let statistic = match node.op() {
         _ if node.output_slots().len() == 1 => return Ok(shapes),
         Op::DynamicQuantizeLinear => [].into(),
@@ -161,7 +160,7 @@ pub fn with_statistics(node: Node) -> Inferred<Shapes> {
             shapes[0].iter().enumerate().map(|(index, dim)| if index < axis { dim.clone() } else { Dim::ONE }).collect()
         }
     };
-    shapes.append::<[_; 1]>(&mut smallvec![statistic; node.output_slots().len() - 1]);
+    shapes[1..].fill(statistic);
     Ok(shapes)
 }
 

@@ -1,14 +1,15 @@
 //! Matrix products, attention and recurrent layers.
 
-use bstr::ByteSlice;
 use smallvec::smallvec;
 
-use super::{Inferred, SHAPES_CONFLICT, Shapes, Stuck, broadcast, fresh_sizes, operand, sizes};
+use super::{Inferred, SHAPES_CONFLICT, Shapes, Stuck, broadcast, fresh_sizes, operand, require, sizes};
 use crate::dim::Dim;
-use crate::ir::Node;
+use crate::ir::{Node, Role};
+use crate::ops::einsum::{Equation, MISFIT};
+use crate::ops::weights;
 
-pub fn matmul_of(node: Node, left: usize, right: usize) -> Inferred {
-    matmul(operand(node, left)?.shape()?, operand(node, right)?.shape()?)
+pub fn product(node: Node) -> Inferred {
+    matmul(node.input(0).shape()?, weights::of(node)?.shape()?)
 }
 
 pub fn matmul(left: &[Dim], right: &[Dim]) -> Inferred {
@@ -37,7 +38,8 @@ pub fn oriented(node: Node, slot: usize, flag: &str) -> Inferred {
     Ok(shape)
 }
 
-pub fn gemm(node: Node, right: usize) -> Inferred {
+pub fn gemm(node: Node) -> Inferred {
+    let right = node.op().slot_of(Role::Matrix).ok_or(Stuck::Unknown)?;
     // The left operand had to be a matrix until opset 29.
     let matrix = |stuck| if node.opset() < 29 { Ok(fresh_sizes(2).collect()) } else { Err(stuck) };
     let left = oriented(node, 0, "transA").or_else(matrix)?;
@@ -48,39 +50,12 @@ pub fn gemm(node: Node, right: usize) -> Inferred {
 }
 
 pub fn einsum(node: Node) -> Inferred {
-    let equation = node.text_or("equation", "").replace(" ", "").replace("...", ".");
-    let (terms, result) =
-        equation.split_once_str("->").map_or((&equation[..], None), |(terms, result)| (terms, Some(result)));
-    let (mut letters, mut ellipsis) = (std::collections::BTreeMap::<u8, (Dim, usize)>::new(), Vec::new());
-    if terms.split_str(",").count() != node.inputs().count() {
-        return Err(Stuck::Conflict("its equation does not fit its inputs"));
-    }
-    for (term, input) in terms.split_str(",").zip(node.inputs()) {
-        let mut rest = input.shape()?;
-        let unnamed = (rest.len() + 1).saturating_sub(term.len());
-        for &letter in term {
-            let dims = rest.split_off(..if letter == b'.' { unnamed } else { 1 }).ok_or(SHAPES_CONFLICT)?;
-            if letter == b'.' {
-                ellipsis = broadcast(&ellipsis, dims).ok_or(SHAPES_CONFLICT)?;
-            } else {
-                let (size, count) = letters.entry(letter).or_insert((Dim::ONE, 0));
-                (*size, *count) = (size.broadcast(&dims[0]).ok_or(SHAPES_CONFLICT)?, *count + 1);
-            }
-        }
-    }
-    let implied = || {
-        std::iter::once(b'.')
-            .chain(letters.iter().filter(|(_, (_, count))| *count == 1).map(|(&letter, _)| letter))
-            .collect()
-    };
-    let mut shape = Vec::new();
-    for letter in result.map_or_else(implied, <[u8]>::to_vec) {
-        match letter {
-            b'.' => shape.append(&mut ellipsis),
-            _ => shape.push(letters.get(&letter).ok_or(Stuck::Unknown)?.0.clone()),
-        }
-    }
-    Ok(shape)
+    let equation = Equation::of(node);
+    require(equation.operands.len() == node.inputs().count(), "its equation does not fit its inputs")?;
+    let sizes =
+        equation.sizes(node).map_err(|reason| if reason == MISFIT { SHAPES_CONFLICT } else { Stuck::Unknown })?;
+    let axes = equation.result.iter().map(|label| sizes.get(label).cloned().ok_or(Stuck::Unknown));
+    Ok(axes.collect::<Inferred<Vec<_>>>()?.concat())
 }
 
 /// The batch, heads, length and head size of an Attention's operand, whether or not the heads have their own axis.

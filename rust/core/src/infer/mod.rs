@@ -24,10 +24,12 @@ pub use self::claims::Claim;
 pub use self::indexing::slice_extent;
 use self::proofs::Proofs;
 pub use self::views::{open_axis, shape_axes};
-use crate::dim::Dim;
+use crate::dim::{Dim, broadcast};
 use crate::ir::{
-    Class, Fact, Graph, Known, MAX_RANK, Node, NodeId, Op, OpsetImport, Reason, ScopeId, Shape, Status, Value, ValueId,
+    Class, Fact, Graph, Known, MAX_RANK, Node, NodeId, Op, OpsetImport, Reason, ScopeId, Shape, Status, Trait, Value,
+    ValueId,
 };
+use crate::ops::control::Layout;
 use crate::{Host, Options, Result};
 
 enum Stuck {
@@ -118,7 +120,7 @@ impl<'h> Inference<'h> {
         if let Err(Reason(defect)) = check_form(graph.node(node)) {
             graph.set_status(node, Status::Malformed(defect));
         }
-        if !graph.node(node).op().is_control_flow() {
+        if !graph.node(node).op().is(Trait::ControlFlow) {
             return Ok(Vec::new());
         }
         self.bind_body(graph, node)?;
@@ -145,7 +147,7 @@ impl<'h> Inference<'h> {
         let (node, mut facts) = (graph.node(id), facts);
         claims::of(node, facts.first(), &mut |claim| self.claims.push((node.scope().id, claim)));
         // In the main graph the inputs bring in what is proved of their symbols. A result of control flow has lost it.
-        if node.scope().id != ScopeId::MAIN || node.op().is_control_flow() || self.proofs.has_formulas() {
+        if node.scope().id != ScopeId::MAIN || node.op().is(Trait::ControlFlow) || self.proofs.has_formulas() {
             facts.iter_mut().for_each(|fact| self.proofs.refine(node.scope(), fact));
         }
         let mut facts = facts.into_iter();
@@ -179,18 +181,18 @@ fn check_form(node: Node) -> Known<()> {
     if op == Op::Unknown {
         return Ok(());
     }
-    let required = if op.is_variadic() { listed.max(1) } else { *op.inputs().start() };
+    let required = if op.arity().is_variadic { listed.max(1) } else { op.arity().required };
     ensure((0..required).all(|slot| node.optional_input(slot).is_some()), "an input is missing")?;
-    ensure(listed <= *op.inputs().end(), "it has too many inputs")?;
-    ensure(node.output_slots().len() <= op.max_outputs(), "it has too many outputs")?;
-    let may_omit_first = op.is_recurrent() || op.is_control_flow();
+    ensure(listed <= op.arity().most_inputs, "it has too many inputs")?;
+    ensure(node.output_slots().len() <= op.arity().most_outputs, "it has too many outputs")?;
+    let may_omit_first = op.is(Trait::Recurrent) || op.is(Trait::ControlFlow);
     let has_outputs = if may_omit_first { node.outputs().next().is_some() } else { node.optional_output(0).is_some() };
     ensure(has_outputs && (op != Op::Split || node.output_slots().all(|slot| slot.is_some())), "an output is missing")?;
-    if op.is_control_flow() {
-        control::check_form(node)
-    } else {
-        ensure(node.subgraphs().next().is_none(), "it has a subgraph")
+    if !op.is(Trait::ControlFlow) {
+        return ensure(node.subgraphs().next().is_none(), "it has a subgraph");
     }
+    Layout::of(node)?;
+    ensure(node.subgraphs().count() == 1 + usize::from(op == Op::If), "it has too many subgraphs")
 }
 
 /// `None` for an operator that is not inferred here.
@@ -227,34 +229,10 @@ fn yields_loose_scalar(node: Node) -> bool {
 fn shapes(node: Node) -> Option<Inferred<Shapes>> {
     use Op::*;
     let shape = match node.op() {
-        op if op.class() == Class::Unary => return Some(same_as_input(node, 1)),
+        op if op.class() == Class::Unary || op.is(Trait::KeepsShape) => return Some(same_as_input(node)),
         op if op.class() == Class::Reduce => layers::reduce(node),
         // PRelu's slope cannot enlarge its input by the specification, but can in onnxruntime.
         op if op.class() == Class::Broadcast => broadcast_values(node.inputs()),
-        Bernoulli
-        | CumProd
-        | CumSum
-        | DequantizeLinear
-        | EyeLike
-        | GroupNormalization
-        | Hardmax
-        | InstanceNormalization
-        | LogSoftmax
-        | LpNormalization
-        | LRN
-        | MeanVarianceNormalization
-        | QuantizeLinear
-        | RandomNormalLike
-        | RandomUniformLike
-        | ReverseSequence
-        | RMSNormalization
-        | RotaryEmbedding
-        | Scatter
-        | ScatterElements
-        | ScatterND
-        | Softmax
-        | Trilu => return Some(same_as_input(node, 1)),
-        Dropout => return Some(same_as_input(node, 2)),
         Split => return Some(indexing::split(node)),
         TopK => return Some(layers::top_k(node).map(|shape| smallvec![sizes(shape); 2])),
         MaxPool => return Some(layers::pool(node).map(|shape| smallvec![sizes(shape); 2])),
@@ -266,14 +244,14 @@ fn shapes(node: Node) -> Option<Inferred<Shapes>> {
         ArgMax | ArgMin => layers::reduce(node),
         AveragePool | LpPool => layers::pool(node),
         GlobalAveragePool | GlobalLpPool | GlobalMaxPool => layers::global_pool(node),
-        Conv | ConvInteger => layers::convolution(node, 1),
-        QLinearConv => layers::convolution(node, 3),
+        Conv | ConvInteger | FusedConv | QLinearConv => layers::convolution(node),
         ConvTranspose => layers::transposed_convolution(node),
         Resize | Upsample => layers::resize(node),
-        GridSample => layers::grid_sample(node),
-        MatMul | MatMulInteger => linear::matmul_of(node, 0, 1),
-        QLinearMatMul => linear::matmul_of(node, 0, 3),
-        Gemm => linear::gemm(node, 1),
+        GridSample | OrtGridSample => layers::grid_sample(node),
+        DynamicQuantizeMatMul | GemmFastGelu | MatMul | MatMulInteger | MatMulIntegerToFloat | QLinearMatMul => {
+            linear::product(node)
+        }
+        FusedGemm | Gemm | QGemm => linear::gemm(node),
         Einsum => linear::einsum(node),
         Reshape => views::reshape(node),
         Flatten => views::flatten(node),
@@ -302,8 +280,8 @@ fn sizes(dims: Vec<Dim>) -> Shape {
     dims.into_iter().map(Dim::into_size).collect()
 }
 
-fn same_as_input(node: Node, outputs: usize) -> Inferred<Shapes> {
-    Ok(smallvec![node.input(0).fact().shape.clone().ok_or(Stuck::Unknown)?; outputs])
+fn same_as_input(node: Node) -> Inferred<Shapes> {
+    Ok(smallvec![node.input(0).fact().shape.clone().ok_or(Stuck::Unknown)?; node.output_slots().len()])
 }
 
 fn fresh_sizes(count: usize) -> impl Iterator<Item = Dim> {
@@ -330,11 +308,4 @@ fn broadcast_values<'g>(values: impl Iterator<Item = Value<'g>>) -> Inferred {
         }
     }
     if has_loose_scalar && shape.is_empty() { Err(Stuck::Unknown) } else { Ok(shape) }
-}
-
-/// `None` if the shapes conflict.
-pub fn broadcast(a: &[Dim], b: &[Dim]) -> Option<Vec<Dim>> {
-    let (long, short) = if a.len() >= b.len() { (a, b) } else { (b, a) };
-    let (lead, rest) = long.split_at(long.len() - short.len());
-    lead.iter().cloned().map(Some).chain(rest.iter().zip(short).map(|(a, b)| a.broadcast(b))).collect()
 }

@@ -189,8 +189,13 @@ impl<'g> Value<'g> {
 
     /// The nodes that read this value, once for each use and in no particular order.
     pub fn readers(self) -> impl Iterator<Item = Node<'g>> {
-        self.uses().filter_map(move |(user, _)| match user {
-            super::User::Node(node) => Some(self.graph.node(node)),
+        self.reads().map(|(reader, _)| reader)
+    }
+
+    /// [`Self::readers`], each with the slot at which it reads.
+    pub fn reads(self) -> impl Iterator<Item = (Node<'g>, usize)> {
+        self.uses().filter_map(move |(user, slot)| match user {
+            super::User::Node(node) => Some((self.graph.node(node), slot)),
             super::User::Output(_) => None,
         })
     }

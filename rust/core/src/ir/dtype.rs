@@ -101,12 +101,12 @@ impl DType {
 
     /// [`Self::float`] without bfloat16, which is too coarse to take a fused factor.
     pub fn as_float(self) -> Option<Float> {
-        self.float().filter(|&float| float != Float::Brain)
+        self.float().filter(|&float| float != Float::BFloat16)
     }
 
     pub fn float(self) -> Option<Float> {
         match self {
-            Self::BF16 => Some(Float::Brain),
+            Self::BF16 => Some(Float::BFloat16),
             Self::F16 => Some(Float::Half),
             Self::F32 => Some(Float::Single),
             Self::F64 => Some(Float::Double),

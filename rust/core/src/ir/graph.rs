@@ -8,7 +8,7 @@ use smallvec::SmallVec;
 
 use super::effect::Recording;
 use super::{
-    Attribute, Declaration, Fact, Name, NodeId, Op, Place, Policy, ScopeId, SparseTensor, Tensor, Unmodelled, ValueId,
+    Attribute, Declaration, Fact, Locks, Name, NodeId, Op, Place, ScopeId, SparseTensor, Tensor, Unmodelled, ValueId,
 };
 use crate::dim::{Dim, Symbol};
 use crate::weights::Scratch;
@@ -22,7 +22,7 @@ pub struct Graph {
     pub(super) defects: FxHashMap<NodeId, &'static str>,
     /// The version of the default domain.
     pub opset: i64,
-    pub policy: Policy,
+    pub locks: Locks,
     /// Where each symbol that is a dim of an input comes from.
     pub origins: FxHashMap<Symbol, Origin>,
     pub scratch: Scratch,

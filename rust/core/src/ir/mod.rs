@@ -11,11 +11,10 @@ mod effect;
 mod fact;
 mod graph;
 mod ids;
+mod locks;
 mod model;
-mod op;
 mod order;
 mod permutation;
-mod policy;
 mod print;
 mod replace;
 mod tensor;
@@ -30,14 +29,15 @@ pub use effect::{Effect, Port, Sketch};
 pub use fact::{Container, Fact, MAX_CONTENTS, Shape, fixed_dims};
 pub use graph::{Definition, Foreign, Graph, Label, Operation, Origin, Output, Status, User};
 pub use ids::{NodeId, ScopeId, ValueId};
+pub use locks::Locks;
 pub use model::{Function, Model, OpsetImport};
-pub use op::{Class, NEWEST_OPSET, OLDEST_OPSET, Op};
 pub use order::Place;
 pub use permutation::Permutation;
-pub use policy::Policy;
 pub use tensor::{Elements, Number, SMALL_TENSOR_BYTES, SparseTensor, Tensor};
 pub use verify::verify;
 pub use view::{Node, Scope, Value};
+
+pub use crate::ops::schema::{Class, NEWEST_OPSET, OLDEST_OPSET, Op, Role, Trait};
 
 /// Protobuf does not promise that names are UTF-8, and some exporters' are not.
 pub type Name = bstr::BString;
@@ -66,7 +66,7 @@ impl Reason {
     }
 }
 
-/// The rule only declines, but `weights::watching` has seen the error too, and ends the run with it.
+/// The rule only declines, but `weights::cancellable` has seen the error too, and ends the run with it.
 impl From<crate::Error> for Reason {
     fn from(_: crate::Error) -> Self {
         Self("a weight could not be read")
@@ -82,4 +82,9 @@ pub fn ensure(condition: bool, otherwise: &'static str) -> Known<()> {
 /// Like [`ensure`], for a condition that only recognises a pattern.
 pub fn matches(condition: bool) -> Known<()> {
     ensure(condition, Reason::NO_MATCH.0)
+}
+
+/// The name for a value that is made from the one of this `name`.
+pub fn suffixed(name: &[u8], suffix: impl std::fmt::Display) -> Name {
+    [name, format!("_{suffix}").as_bytes()].concat().into()
 }

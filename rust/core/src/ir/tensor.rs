@@ -190,7 +190,7 @@ impl Tensor {
         self.numbers()?.into_iter().map(integer).collect()
     }
 
-    /// The number that every element is, bit for bit. A failed read is left to [`crate::weights::watching`].
+    /// The number that every element is, bit for bit. A failed read is left to [`crate::weights::cancellable`].
     pub fn fill(&self) -> Option<Number> {
         let (data, mut first) = (self.data().ok().filter(|data| data.size() > 0)?, [0; 16]);
         let first = &mut first[..self.dtype().width()?];

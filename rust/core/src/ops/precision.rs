@@ -5,7 +5,8 @@
 
 use rustc_hash::FxHashSet;
 
-use crate::ir::{Class, DType, Known, Node, Op, Reason, Tensor, User, Value, ensure};
+use super::weights::summed_from_end;
+use crate::ir::{DType, Known, Node, Op, Reason, Tensor, Trait, User, Value, ensure};
 
 /// The search for a magnifier stays local.
 const MAX_VISITS: usize = 128;
@@ -38,39 +39,18 @@ impl Magnifier {
             Cast if node.dtype_attribute("to") == Some(DType::BOOL) => Self::Comparison,
             Cast if node.dtype_attribute("to").is_some_and(|to| !to.is_float()) => Self::WholeNumber,
             CastLike if slot == 0 && !node.optional_input(1)?.dtype().is_ok_and(DType::is_float) => Self::Unknown,
-            Ceil | Floor | Mod | OneHot | Range | Round => Self::WholeNumber,
+            op if op.is(Trait::Truncates) => Self::WholeNumber,
             Resize | Upsample if slot > 0 => Self::WholeNumber,
-            ArgMax
-            | ArgMin
-            | DynamicQuantizeLinear
-            | Equal
-            | Greater
-            | GreaterOrEqual
-            | Hardmax
-            | IsInf
-            | IsNaN
-            | Less
-            | LessOrEqual
-            | NonMaxSuppression
-            | NonZero
-            | OrtQuantizeLinear
-            | QuantizeLinear
-            | Shrink
-            | Sign
-            | ThresholdedRelu
-            | TopK
-            | Unique => Self::Comparison,
-            Cos | Sin | Tan => Self::Angle,
-            Acos | Acosh | Asin | Atanh | Log | Log1p | Reciprocal | ReduceLogSum | Sqrt => Self::Pole,
+            op if op.is(Trait::Compares) => Self::Comparison,
+            op if op.is(Trait::Periodic) => Self::Angle,
+            op if op.is(Trait::Pole) => Self::Pole,
             Div if slot == 1 => Self::Pole,
             Pow if slot == 0 && !other().is_some_and(|exponent| exponent >= 1.0 && exponent.fract() == 0.0) => {
                 Self::Pole
             }
             Div if other()?.abs() < 1.0 / LARGE_FACTOR => Self::LargeFactor,
             Mul if other()?.abs() > LARGE_FACTOR => Self::LargeFactor,
-            If | Loop | Optional | Scan | SequenceConstruct | SequenceInsert | SplitToSequence | Unknown => {
-                Self::Unknown
-            }
+            op if op == Unknown || op.is(Trait::Wraps) => Self::Unknown,
             _ => return None,
         })
     }
@@ -99,17 +79,9 @@ fn stated_number(value: Value) -> Option<f64> {
     numbers.into_iter().max_by(|a, b| a.abs().total_cmp(&b.abs()))
 }
 
-/// Whether the operator does a little arithmetic on each element at most, and so is no layer.
-pub fn is_light(op: Op) -> bool {
-    use Op::*;
-    !matches!(op.class(), Class::Other | Class::Random)
-        || matches!(op, ArgMax | ArgMin | AveragePool | CumProd | CumSum | Dropout | GlobalAveragePool | GlobalMaxPool)
-        || matches!(op, MaxPool | NonZero | Range | Scatter | ScatterElements | ScatterND | TopK | Unique)
-}
-
 /// Whether an error in an operand comes out much as it went in.
 pub fn passes_errors(node: Node) -> bool {
-    is_light(node.op()) || is_outer_product(node)
+    node.op().is_light() || is_outer_product(node)
 }
 
 /// Whether a layer's first weights are plain fractions, as in a count, a box filter or a change of coordinates. It is
@@ -127,14 +99,12 @@ pub fn may_sum_exactly(node: Node) -> bool {
 
 /// How exporters multiply each position with each frequency.
 pub fn is_outer_product(node: Node) -> bool {
-    let sums_one = |slot: usize, from_end: usize| {
+    let sums_one = |slot: usize| {
         let shape = node.optional_input(slot).and_then(|operand| operand.shape().ok());
-        shape.and_then(|shape| shape.iter().nth_back(from_end)).is_some_and(|dim| *dim == 1)
+        shape.and_then(|shape| shape.iter().nth_back(summed_from_end(node, slot))).is_some_and(|dim| *dim == 1)
     };
     match node.op() {
-        Op::MatMul | Op::Gemm => {
-            sums_one(0, usize::from(node.flag("transA"))) || sums_one(1, usize::from(!node.flag("transB")))
-        }
+        Op::MatMul | Op::Gemm => sums_one(0) || sums_one(1),
         Op::Einsum => {
             node.inputs().all(|input| input.rank().is_ok_and(|rank| rank <= 2))
                 && node.inputs().any(|input| input.rank() == Ok(1))

@@ -5,7 +5,7 @@ use std::mem::discriminant;
 use super::Checked;
 use super::side::{Call, Role, Side, find, tensor_of};
 use crate::ir::{Attribute, AttributeValue, Name, Op, OpsetImport, Param};
-use crate::passes::opset::signature::{Signature, history, in_force, resembling};
+use crate::ops::schema::{Signature, history, in_force, resembling};
 
 /// Operators that mean something else from that opset on, in ways that their signatures do not show.
 const CHANGES: &[(Op, i64)] = &[
@@ -117,7 +117,7 @@ impl Side {
 impl Call {
     /// Also takes the defaults from `signature`.
     fn conform(&mut self, signature: &Signature) -> Checked {
-        if !signature.takes_inputs(self.inputs.len()) {
+        if !(signature.arity().required..=signature.arity().most_inputs).contains(&self.inputs.len()) {
             return Err(format!("cannot take {} inputs", self.inputs.len()));
         }
         self.defaults = signature.defaults().collect();

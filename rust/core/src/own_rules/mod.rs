@@ -21,7 +21,7 @@ use self::side::Side;
 use crate::infer::Inference;
 use crate::ir::{Graph, Model, Name, Node, OpsetImport};
 use crate::passes::sweep::sweep;
-use crate::rewrite::{Ledger, Rewrite, Rule};
+use crate::rewrite::{Ledger, Policy, Rewrite, Rule};
 use crate::weights::Source;
 use crate::{Error, Report, Result, proto};
 
@@ -66,7 +66,9 @@ impl OwnRules {
             let rule = match this.fit(&mut pair, model, opset) {
                 Ok(()) => {
                     let limits = this.limits.clone();
-                    Rule::own(name.clone(), pair.from.anchors(opset), move |node| pair.rewrite(&name, node, &limits))
+                    Rule::own(name.clone(), pair.from.anchors(opset), move |node, policy| {
+                        pair.rewrite(&name, node, policy, &limits)
+                    })
                 }
                 Err(obstacle) => {
                     this.warnings.push(format!("the rule {name} was not tried: {obstacle}"));
@@ -142,10 +144,10 @@ struct Pair {
 }
 
 impl Pair {
-    fn rewrite(&self, name: &str, anchor: Node, limits: &Limits) -> Rewrite {
+    fn rewrite(&self, name: &str, anchor: Node, policy: &Policy, limits: &Limits) -> Rewrite {
         let patch = search::first(&self.from, anchor, &|tries| limits.count_tries(name, tries), |found| {
             let attributes = conditions::hold(&self.from, found)?;
-            draft::patch(self, found, &attributes)?.checked(anchor)
+            draft::patch(self, found, &attributes)?.checked(anchor, policy)
         })?;
         limits.count_nodes(name, anchor, self.to.values.len() - self.to.inputs).map(|()| patch)
     }

@@ -6,8 +6,8 @@ use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
 
 use crate::Result;
 use crate::ir::{Graph, NodeId, Tensor, ValueId};
+use crate::passes::names::MERGE_CONSTANTS;
 use crate::rewrite::Ledger;
-use crate::rules::table::MERGE_CONSTANTS;
 
 #[derive(Default)]
 pub struct Constants {

@@ -1,4 +1,4 @@
-//! Computing equal nodes once.
+//! Common subexpression elimination: computing equal nodes once.
 
 use std::hash::{BuildHasher, Hash, Hasher};
 
@@ -9,9 +9,9 @@ use crate::rewrite::Patch;
 
 /// The nodes visited so far, by a hash of what they compute.
 #[derive(Default)]
-pub struct Twins(FxHashMap<u64, NodeId>);
+pub struct Cse(FxHashMap<u64, NodeId>);
 
-impl Twins {
+impl Cse {
     /// `None` for a node that must not be merged, or that can have no twin.
     pub fn key(node: Node) -> Option<u64> {
         if matches!(node.op(), Op::Constant | Op::Identity) || node.may_be_random() {

@@ -2,14 +2,14 @@
 
 use rustc_hash::FxHashMap;
 
-use crate::error::invalid;
+use crate::host::invalid;
 use crate::ir::{
     Attribute, AttributeValue, Definition, Foreign, Function, Graph, Label, MAX_NESTING, Model, Name, Node, NodeId,
     OpsetImport, Place, ScopeId, ValueId,
 };
+use crate::passes::names::INLINE_FUNCTIONS;
 use crate::proto::sharding;
 use crate::rewrite::Ledger;
-use crate::rules::table::INLINE_FUNCTIONS;
 use crate::{Host, Result};
 
 /// A few functions that each call the next twice can stand for any number of nodes. The calls count too.

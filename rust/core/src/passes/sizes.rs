@@ -8,7 +8,7 @@ use rustc_hash::FxHashMap;
 use crate::dim::Dim;
 use crate::ir::{DType, Fact, Node, Op, ScopeId, Tensor, Value, ValueId};
 use crate::rewrite::{Expr, Patch};
-use crate::rules::frames_group_norm;
+use crate::targets::protected::frames_group_norm;
 
 /// Longer lists are not shapes, and are not rebuilt.
 const MAX_ENTRIES: usize = 16;

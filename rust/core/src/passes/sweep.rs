@@ -8,27 +8,29 @@
 use std::collections::BTreeSet;
 
 use super::constants::Constants;
-use super::cse::Twins;
+use super::cse::Cse;
 use super::fold;
+use super::names;
 use super::sizes::Sizes;
 use crate::infer::Inference;
-use crate::ir::{Graph, Node, NodeId, ScopeId};
-use crate::rewrite::{self, Ledger, LoopWatch, Patch, Rule, RuleSet};
-use crate::rules::table;
+use crate::ir::{Graph, Node, NodeId, Op, ScopeId};
+use crate::rewrite::{Ledger, LoopDetector, Patch, Rule, RuleSet};
 use crate::{Result, weights};
 
+/// Real models converge in fewer than ten sweeps. A fold whose size depends on an earlier one takes two more.
+pub const MAX_SWEEPS: u64 = 200;
+
 /// Operators that would be recognised if an opset were asked for, each after that opset.
-pub type OutOfReach = BTreeSet<(i64, &'static str)>;
+pub type OutOfReach = BTreeSet<(i64, Op)>;
 
 /// A checked patch, and the rule whose step it will be.
 type Proposal<'r> = (&'r Rule, Patch);
 
 pub fn sweep(graph: &mut Graph, inference: &mut Inference, ledger: &mut Ledger) -> Result<OutOfReach> {
-    let (constants, twins, sizes, out_of_reach) = Default::default();
+    let (constants, cse, sizes, out_of_reach) = Default::default();
     let rules = &*ledger.rules.clone();
-    let impatient_steps = Some(ledger.steps);
-    let mut sweep =
-        Sweep { impatient_steps, rules, inference, ledger, constants, twins, sizes, out_of_reach, visits: 0 };
+    let early_steps = Some(ledger.steps);
+    let mut sweep = Sweep { early_steps, rules, inference, ledger, constants, cse, sizes, out_of_reach, visits: 0 };
     sweep.scope(graph, ScopeId::MAIN)?;
     weights::checkpoint().map(|()| sweep.out_of_reach)
 }
@@ -38,12 +40,12 @@ struct Sweep<'a, 'h> {
     inference: &'a mut Inference<'h>,
     ledger: &'a mut Ledger,
     constants: Constants,
-    twins: Twins,
+    cse: Cse,
     sizes: Sizes,
     out_of_reach: OutOfReach,
     visits: u64,
-    /// The ledger's steps as the sweep began, until a patient rule has found that there were no more.
-    impatient_steps: Option<u64>,
+    /// The ledger's steps as the sweep began, until a rule of the late phase has found that there were no more.
+    early_steps: Option<u64>,
 }
 
 impl<'a> Sweep<'a, '_> {
@@ -54,14 +56,13 @@ impl<'a> Sweep<'a, '_> {
             // A patch removes only its own node and earlier ones.
             next = graph.node(node).next().map(|node| node.id);
             worklist.push(node);
-            let mut watch = LoopWatch::new(LoopWatch::STEPS);
+            let mut loops = LoopDetector::new(LoopDetector::STEPS);
             while let Some(node) = worklist.pop() {
                 if !graph.node(node).is_removed()
                     && let Some((rule, patch)) = self.visit(graph, node)?
                 {
-                    let touched = self.ledger.edit_node(graph, rule, node, |graph| rewrite::apply(graph, node, patch));
-                    worklist.extend(touched.into_iter().flatten().rev());
-                    watch.count_round(self.ledger)?;
+                    worklist.extend(self.ledger.apply(graph, rule, node, patch).into_iter().rev());
+                    loops.count_round(self.ledger)?;
                 }
             }
         }
@@ -88,22 +89,22 @@ impl<'a> Sweep<'a, '_> {
         if !node.is_open() || self.ledger.is_spent() {
             return Ok(self.by_rules(node));
         }
-        let key = Twins::key(node);
+        let key = Cse::key(node);
         let proposal = None
-            .or_else(|| self.by_pass(&table::MERGE_NODES, node, || self.twins.merge(node, key?)))
-            .or_else(|| self.by_pass(&table::FOLD, node, || fold::at_once(node, self.ledger)))
-            .or_else(|| self.by_pass(&table::SHARE_SIZES, node, || self.sizes.reuse(node)))
+            .or_else(|| self.by_pass(&names::MERGE_NODES, node, || self.cse.merge(node, key?)))
+            .or_else(|| self.by_pass(&names::FOLD, node, || fold::at_once(node, self.ledger)))
+            .or_else(|| self.by_pass(&names::SHARE_SIZES, node, || self.sizes.reuse(node)))
             .or_else(|| self.by_rules(node))
-            .or_else(|| self.by_pass(&table::SHARE_SIZES, node, || self.sizes.shorten(node)));
+            .or_else(|| self.by_pass(&names::SHARE_SIZES, node, || self.sizes.shorten(node)));
         if proposal.is_none() {
-            self.twins.remember(node, key);
+            self.cse.remember(node, key);
             self.sizes.remember(node);
         }
         Ok(proposal)
     }
 
     fn by_pass(&self, rule: &'a Rule, node: Node, find: impl FnOnce() -> Option<Patch>) -> Option<Proposal<'a>> {
-        Some((rule, self.ledger.allows(rule).then(find)??.checked(node).ok()?))
+        Some((rule, self.ledger.allows(rule).then(find)??.checked(node, &self.ledger.policy).ok()?))
     }
 
     fn by_rules(&mut self, node: Node) -> Option<Proposal<'a>> {
@@ -112,17 +113,18 @@ impl<'a> Sweep<'a, '_> {
             return None;
         }
         // After any change there is another sweep, so a rule that waits gets its turn.
-        let is_quiet = self.impatient_steps.is_none_or(|steps| steps == self.ledger.steps);
-        let mut rules = self.rules.tried_on(node.op()).filter(|rule| is_quiet || !rule.is_patient);
-        rules.find_map(|rule| match rule.needs_opset(node.graph) {
+        let is_quiet = self.early_steps.is_none_or(|steps| steps == self.ledger.steps);
+        let mut rules = self.rules.tried_on(node.op()).filter(|rule| is_quiet || !rule.is_late);
+        let policy = &self.ledger.policy;
+        rules.find_map(|rule| match rule.needs_opset(node.opset(), policy) {
             None => {
-                let patch = rule.propose(node).ok()?;
-                self.impatient_steps.take_if(|_| rule.is_patient);
+                let patch = rule.propose(node, policy).ok()?;
+                self.early_steps.take_if(|_| rule.is_late);
                 Some((rule, patch))
             }
             Some((op, opset)) => {
-                if !self.out_of_reach.contains(&(opset, op.name())) && rule.propose(node).is_ok() {
-                    self.out_of_reach.insert((opset, op.name()));
+                if !self.out_of_reach.contains(&(opset, op)) && rule.propose(node, policy).is_ok() {
+                    self.out_of_reach.insert((opset, op));
                 }
                 None
             }

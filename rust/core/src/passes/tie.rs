@@ -3,9 +3,9 @@
 use rustc_hash::FxHashMap;
 
 use super::open_scopes;
-use crate::ir::{Attribute, Graph, Known, Name, Op, Operation, Tensor, Value, ValueId};
+use crate::ir::{Attribute, Graph, Known, Name, Op, Operation, Role, Tensor, Value, ValueId};
+use crate::passes::names::TIE_WEIGHTS;
 use crate::rewrite::Ledger;
-use crate::rules::table::TIE_WEIGHTS;
 
 /// Two matrices are read in full only if so many of their elements agree.
 const SAMPLES: u64 = 8;
@@ -15,15 +15,15 @@ const MAX_CANDIDATES: usize = 16;
 /// Keeps factors out of the weights that may be tied once the run has saved a node for each.
 pub fn reserve(graph: &mut Graph, ledger: &Ledger) {
     let pairs = if ledger.allows(&TIE_WEIGHTS) { pairs(graph, looks_transposed) } else { Vec::new() };
-    graph.policy.untied = pairs.into_iter().map(|(_, copy)| copy).collect();
+    graph.locks.weights = pairs.into_iter().map(|(_, copy)| copy).collect();
 }
 
 pub fn tie_weights(graph: &mut Graph, ledger: &mut Ledger) {
-    if !ledger.allows(&TIE_WEIGHTS) || graph.policy.spare_nodes == 0 {
+    if !ledger.allows(&TIE_WEIGHTS) || ledger.policy.spare_nodes == 0 {
         return;
     }
     // Each tie takes a Transpose, for which the run must have saved a node.
-    for (table, copy) in pairs(graph, is_transposed).into_iter().take(graph.policy.spare_nodes) {
+    for (table, copy) in pairs(graph, is_transposed).into_iter().take(ledger.policy.spare_nodes) {
         ledger.edit(graph, &TIE_WEIGHTS, |graph| graph.value(copy).describe(), |graph| tie(graph, table, copy));
     }
 }
@@ -50,7 +50,7 @@ fn matrix(value: Value<'_>) -> Option<&Tensor> {
 }
 
 fn is_table(value: Value) -> bool {
-    value.readers().any(|reader| reader.op() == Op::Gather && reader.input(0) == value)
+    value.reads().any(|(reader, slot)| reader.op().role(slot) == Some(Role::Table))
 }
 
 fn is_transposed(table: Value, copy: Value) -> Known<bool> {

@@ -6,51 +6,50 @@ use rustc_hash::FxHashMap;
 
 use super::patch::Fate;
 use super::{Draft, Expr, Patch};
-use crate::ir::{Elements, Graph, Label, Name, NodeId, Place, ScopeId, Tensor, ValueId};
+use crate::ir::{Elements, Graph, Label, NodeId, Place, ScopeId, Tensor, ValueId, suffixed};
 
 /// Returns the nodes that are new or changed, in order.
 pub fn apply(graph: &mut Graph, anchor: NodeId, patch: Patch) -> Vec<NodeId> {
-    graph.policy.spare_nodes -= patch.debt;
-    let mut builder = Builder::new(anchor, patch.ahead_of.unwrap_or(anchor));
-    let absorbed: Vec<_> = patch.absorbed.iter().map(|(old, new)| builder.stand_in(graph, *old, new)).collect();
+    let mut inserter = Inserter::new(anchor, patch.ahead_of.unwrap_or(anchor));
+    let absorbed: Vec<_> = patch.absorbed.iter().map(|(old, new)| inserter.stand_in(graph, *old, new)).collect();
     let mut freed: Vec<ValueId> = absorbed.iter().flat_map(|&(old, new)| [old, new]).collect();
     match &patch.fate {
         Fate::Become(draft) => {
-            freed.extend(builder.redraft(graph, draft));
-            builder.touched.push(anchor);
+            freed.extend(inserter.redraft(graph, draft));
+            inserter.touched.push(anchor);
         }
         Fate::Forward(values) => {
             for (slot, value) in values.iter().enumerate() {
                 if let Some(old) = graph.node(anchor).optional_output(slot).filter(|old| old.is_used()) {
                     let old = old.id;
-                    let (old, new) = builder.stand_in(graph, old, value);
+                    let (old, new) = inserter.stand_in(graph, old, value);
                     graph.replace_value(old, new);
                     freed.push(new);
                 }
             }
             freed.extend(graph.node(anchor).outputs().map(|output| output.id));
         }
-        Fate::Inline { body, arguments, results } => freed.extend(builder.inline(graph, *body, arguments, results)),
+        Fate::Inline { body, arguments, results } => freed.extend(inserter.inline(graph, *body, arguments, results)),
     }
     absorbed.into_iter().for_each(|(old, new)| graph.replace_value(old, new));
     graph.remove_unused(freed);
-    builder.touched
+    inserter.touched
 }
 
 /// Turns `node` into `draft`. Returns its former inputs, which the caller removes if they are now unused.
 pub fn redraft(graph: &mut Graph, node: NodeId, draft: &Draft) -> Vec<ValueId> {
-    Builder::new(node, node).redraft(graph, draft)
+    Inserter::new(node, node).redraft(graph, draft)
 }
 
 /// Adds drafts to the graph, under names derived from the anchor's.
-struct Builder {
+struct Inserter {
     anchor: NodeId,
     ahead_of: NodeId,
     built: FxHashMap<*const Draft, NodeId>,
     touched: Vec<NodeId>,
 }
 
-impl Builder {
+impl Inserter {
     fn new(anchor: NodeId, ahead_of: NodeId) -> Self {
         Self { anchor, ahead_of, built: FxHashMap::default(), touched: Vec::new() }
     }
@@ -109,7 +108,7 @@ impl Builder {
             Expr::Constant(tensor) => {
                 let anchor = graph.node(self.anchor);
                 let name = match tensor.name().is_empty() {
-                    true => derived(anchor.output().name(), b"const"),
+                    true => suffixed(anchor.output().name(), "const"),
                     false => tensor.name().clone(),
                 };
                 Some(graph.add_constant(anchor.scope().id, name, in_memory_if_small(tensor)))
@@ -124,9 +123,9 @@ impl Builder {
     fn node(&mut self, graph: &mut Graph, draft: &Rc<Draft>) -> NodeId {
         let inputs: Vec<_> = draft.inputs.iter().map(|input| self.value(graph, input)).collect();
         let (anchor, suffix) = (graph.node(self.anchor), draft.operation.op_type());
-        let name = derived(anchor.output().name(), suffix);
+        let name = suffixed(anchor.output().name(), suffix);
         let stem = Some(&anchor.label().name).filter(|stem| !stem.is_empty());
-        let label = Label { name: stem.map(|stem| derived(stem, suffix)).unwrap_or_default(), ..Label::default() };
+        let label = Label { name: stem.map(|stem| suffixed(stem, suffix)).unwrap_or_default(), ..Label::default() };
         let heir = draft.heir_of.filter(|&source| source != self.anchor);
         let label = heir.map_or(label, |source| graph.node(source).label().clone());
         let node = graph.add_node(Place::Before(self.ahead_of), draft.operation.clone(), label);
@@ -138,10 +137,6 @@ impl Builder {
         self.touched.push(node);
         node
     }
-}
-
-fn derived(stem: &[u8], suffix: &[u8]) -> Name {
-    [stem, b"_", suffix].concat().into()
 }
 
 /// Small tensors are read again and again, so whatever is pending on one is carried out now.

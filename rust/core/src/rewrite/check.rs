@@ -3,8 +3,8 @@
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::patch::{Allowance, Fate};
-use super::{Expr, Patch};
-use crate::ir::{Class, Graph, Known, Node, NodeId, Op, Tensor, User, Value, ValueId, ensure};
+use super::{Expr, Patch, Policy};
+use crate::ir::{Class, Known, Node, NodeId, Op, Value, ValueId, ensure};
 
 const OUTPUT_NEEDS_NODE: &str = "an output needs a node of its own";
 /// The search for the nodes that a patch frees stops here, so that a refusal stays cheap.
@@ -12,9 +12,8 @@ const MAX_FREED: usize = 1024;
 
 impl Patch {
     /// The patch with a place for its new nodes, if it keeps the law.
-    pub fn checked(mut self, anchor: Node) -> Known<Self> {
-        let is_safe = anchor.op() == Op::Constant || !self.exposes_zero_divisor(anchor);
-        ensure(is_safe, "it would leave a constant divisor of 0")?;
+    pub fn checked(mut self, anchor: Node, policy: &Policy) -> Known<Self> {
+        self.ensure_constants_are_taken(anchor, policy)?;
         if let Fate::Become(draft) = &self.fate {
             let op = draft.operation.op;
             let is_new_move = op != anchor.op() && (op.class() == Class::View || op == Op::Transpose);
@@ -24,7 +23,7 @@ impl Patch {
             )?;
         }
         self.ensure_outputs_stay_unread(anchor)?;
-        self.debt = self.ensure_no_growth(anchor)?;
+        self.debt = self.ensure_no_growth(anchor, policy)?;
         self.ahead_of = self.place(anchor)?;
         self.provisos.iter().try_for_each(|proviso| proviso())?;
         Ok(self)
@@ -45,7 +44,7 @@ impl Patch {
     }
 
     /// Returns how many of the run's spare nodes that takes.
-    fn ensure_no_growth(&self, anchor: Node) -> Known<usize> {
+    fn ensure_no_growth(&self, anchor: Node, policy: &Policy) -> Known<usize> {
         let graph = anchor.graph;
         let forwarded = self.replacements(anchor).filter_map(|(old, new)| Some((old, graph.value(new.existing()?))));
         if let Fate::Inline { body, .. } = self.fate {
@@ -68,7 +67,7 @@ impl Patch {
             return Ok(0);
         }
         let debt = added.saturating_sub(self.freed(anchor, added).len());
-        let spare = if self.allowance == Allowance::Spare { graph.policy.spare_nodes } else { 0 };
+        let spare = if self.allowance == Allowance::Spare { policy.spare_nodes } else { 0 };
         ensure(debt <= spare, if copies > 0 { OUTPUT_NEEDS_NODE } else { "it would add more nodes than it removes" })?;
         Ok(debt)
     }
@@ -144,20 +143,28 @@ impl Patch {
         Ok((first_reader != anchor).then_some(first_reader.id))
     }
 
-    fn exposes_zero_divisor(&self, anchor: Node) -> bool {
-        let graph = anchor.graph;
-        let traps = |old: Value, new: &Expr| is_divisor(old) && holds_integer_zero(graph, new);
-        match &self.fate {
-            Fate::Become(draft) if divides(draft.operation.op) => {
-                holds_integer_zero(graph, &draft.inputs[1])
-                    && !holds_integer_zero(graph, &anchor.optional_input(1).into())
-            }
-            Fate::Inline { body, arguments, .. } => {
-                let bound = graph.scope(*body).inputs().zip(arguments);
-                bound.chain(self.replacements(anchor)).any(|(old, new)| traps(old, new))
-            }
-            _ => self.replacements(anchor).any(|(old, new)| traps(old, new)),
+    /// That the runtime loads each operand that becomes a constant.
+    fn ensure_constants_are_taken(&self, anchor: Node, policy: &Policy) -> Known<()> {
+        let constant = |expr: &Expr| match expr {
+            Expr::Constant(tensor) => Some(tensor.clone()),
+            _ => anchor.graph.value(expr.existing()?).stated_constant().ok(),
+        };
+        let replace = |(old, new)| constant(new).map_or(Ok(()), |new| policy.ensure_readers_take(old, &new));
+        let takes = |op, slot, expr: &Expr| constant(expr).map_or(Ok(()), |it| (policy.takes_constant)(op, slot, &it));
+        if anchor.op() == Op::Constant {
+            return Ok(());
         }
+        let heir = if let Fate::Become(draft) = &self.fate { Some(draft) } else { None };
+        for draft in heir.into_iter().chain(self.drafts()) {
+            // A model that did not load before is no worse off.
+            let was_refused = |slot| takes(anchor.op(), slot, &anchor.optional_input(slot).into()).is_err();
+            let mut inputs = draft.inputs.iter().enumerate().filter(|&(slot, _)| !was_refused(slot));
+            inputs.try_for_each(|(slot, input)| takes(draft.operation.op, slot, input))?;
+        }
+        if let Fate::Inline { body, arguments, .. } = &self.fate {
+            anchor.graph.scope(*body).inputs().zip(arguments).try_for_each(replace)?;
+        }
+        self.replacements(anchor).try_for_each(replace)
     }
 }
 
@@ -174,28 +181,4 @@ fn count_copies<'g>(
         }
     }
     Ok(copies)
-}
-
-/// onnxruntime refuses a model that divides integers by a constant 0, even in a branch that is never taken.
-pub fn traps_at_load(old: Value, new: &Tensor) -> bool {
-    is_divisor(old) && holds_integer_zero(old.graph, &new.clone().into())
-}
-
-fn divides(op: Op) -> bool {
-    matches!(op, Op::Div | Op::Mod)
-}
-
-fn is_divisor(value: Value) -> bool {
-    value
-        .uses()
-        .any(|(user, slot)| matches!(user, User::Node(user) if slot == 1 && divides(value.graph.node(user).op())))
-}
-
-fn holds_integer_zero(graph: &Graph, expr: &Expr) -> bool {
-    let tensor = match expr {
-        Expr::Constant(tensor) => Ok(tensor.clone()),
-        Expr::Existing(value) => graph.value(*value).stated_constant(),
-        _ => return false,
-    };
-    tensor.is_ok_and(|tensor| !tensor.dtype().is_float() && tensor.integers().is_ok_and(|values| values.contains(&0)))
 }

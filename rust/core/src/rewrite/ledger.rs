@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
-use super::{Rule, RuleSet};
+use super::{Patch, Policy, Rule, RuleSet};
 use crate::ir::{Effect, Graph, NodeId};
 
 /// One applied rewrite.
@@ -21,6 +21,7 @@ pub struct Step {
 #[derive(Clone)]
 pub struct Ledger {
     pub rules: Arc<RuleSet>,
+    pub policy: Policy,
     pub counts: FxHashMap<Cow<'static, str>, u64>,
     pub steps: u64,
     pub limit: u64,
@@ -30,14 +31,14 @@ pub struct Ledger {
 }
 
 impl Ledger {
-    pub fn new(rules: RuleSet, stop_after: Option<u64>, is_traced: bool) -> Self {
+    pub fn new(rules: RuleSet, policy: Policy, stop_after: Option<u64>, is_traced: bool) -> Self {
         let (counts, history, limit) = (FxHashMap::default(), Vec::new(), stop_after.unwrap_or(u64::MAX));
-        Self { rules: rules.into(), counts, steps: 0, limit, history, is_traced }
+        Self { rules: rules.into(), policy, counts, steps: 0, limit, history, is_traced }
     }
 
     /// A ledger that admits everything.
     pub fn unrestricted() -> Self {
-        Self::new(RuleSet::default(), None, false)
+        Self::new(RuleSet::default(), Policy::default(), None, false)
     }
 
     pub fn allows(&self, rule: &Rule) -> bool {
@@ -76,6 +77,12 @@ impl Ledger {
         edit: impl FnOnce(&mut Graph) -> T,
     ) -> Option<T> {
         self.edit(graph, rule, |graph| graph.node(node).describe(), edit)
+    }
+
+    /// Applies a checked patch as one step. Returns the nodes that are new or changed, in order.
+    pub fn apply(&mut self, graph: &mut Graph, rule: &Rule, anchor: NodeId, patch: Patch) -> Vec<NodeId> {
+        self.policy.spare_nodes -= patch.debt;
+        self.edit_node(graph, rule, anchor, |graph| super::apply(graph, anchor, patch)).unwrap_or_default()
     }
 
     /// For a step that touches no node, such as dropping an import. If this returns true, the caller must take it.

@@ -8,13 +8,13 @@ use super::{Ledger, Rule};
 use crate::{Error, Result};
 
 /// Counts rounds of work that each led to the next. Rules that still fire in the second half are the loop.
-pub struct LoopWatch {
+pub struct LoopDetector {
     limit: u64,
     rounds: u64,
     halfway: FxHashMap<Cow<'static, str>, u64>,
 }
 
-impl LoopWatch {
+impl LoopDetector {
     /// How many rewrites one node may set off.
     pub const STEPS: u64 = 1024;
     /// Real models take fewer than ten.

@@ -6,7 +6,7 @@
 use std::rc::Rc;
 
 use crate::ir::{
-    Attribute, AttributeValue, Known, Node, NodeId, Op, Operation, Param, ScopeId, Tensor, Value, ValueId,
+    Attribute, AttributeValue, Known, Node, NodeId, Op, Operation, Param, Permutation, ScopeId, Tensor, Value, ValueId,
 };
 
 pub struct Patch {
@@ -144,6 +144,15 @@ impl Node<'_> {
     pub fn make(self, operation: impl Into<Operation>, inputs: impl IntoIterator<Item = impl Into<Expr>>) -> Draft {
         Draft { operation: operation.into(), inputs: Vec::new(), outputs: 1, heir_of: None, opset: self.opset() }
             .inputs(inputs)
+    }
+
+    /// `value` permuted, by a new node unless there is nothing to do.
+    pub fn transposed(self, value: impl Into<Expr>, perm: &Permutation) -> Expr {
+        if perm.is_identity() {
+            value.into()
+        } else {
+            self.make(Op::Transpose, [value]).attribute("perm", perm.to_attribute()).into()
+        }
     }
 }
 

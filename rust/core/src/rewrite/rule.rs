@@ -3,8 +3,8 @@
 use std::borrow::Cow;
 use std::sync::Arc;
 
-use super::Patch;
-use crate::ir::{Class, Graph, Known, Node, Op};
+use super::{Patch, Policy};
+use crate::ir::{Class, Known, Node, Op};
 
 /// A patch, or the reason for declining.
 pub type Rewrite = Known<Patch>;
@@ -14,11 +14,9 @@ pub struct Rule {
     pub name: Cow<'static, str>,
     pub description: &'static str,
     pub accuracy: Accuracy,
-    /// Whether it waits until the other rules have simplified all that comes before a node. A large pattern that
-    /// is taken too early may have to leave out a part.
-    pub is_patient: bool,
-    /// Whether it runs only if the user has asked for an opset or a target, because its operator refuses some inputs.
-    pub needs_request: bool,
+    /// Whether it belongs to the late phase, and waits until the other rules have simplified all that comes before a
+    /// node. A large pattern that is taken too early may have to leave out a part.
+    pub is_late: bool,
     /// `None` for work that a pass does, because it must see more than a node and those before it.
     pub matcher: Option<Matcher>,
 }
@@ -37,16 +35,20 @@ pub enum Accuracy {
 pub struct Matcher {
     pub on: On,
     finder: Finder,
-    /// The operator that the rule writes, and the first opset that has it.
-    pub writes: Option<(Op, i64)>,
+    /// The operator that the rule writes, if not every opset has it.
+    pub writes: Option<Op>,
 }
 
 #[derive(Clone)]
 enum Finder {
     BuiltIn(fn(Node) -> Rewrite),
+    /// It runs only if the user has asked for an opset or a target, because its operator refuses some inputs.
+    OnRequest(fn(Node, &Policy) -> Rewrite),
     /// It holds a user's pattern, and checks its own patches, since it has other matches to try if one is refused.
-    Own(Arc<dyn Fn(Node) -> Rewrite + Send + Sync>),
+    Own(Arc<OwnFinder>),
 }
+
+type OwnFinder = dyn Fn(Node, &Policy) -> Rewrite + Send + Sync;
 
 /// The nodes that a rule is tried on.
 #[derive(Clone)]
@@ -58,33 +60,38 @@ pub enum On {
 }
 
 impl Rule {
+    const fn with(name: &'static str, matcher: Option<Matcher>, description: &'static str) -> Self {
+        Self { name: Cow::Borrowed(name), description, accuracy: Accuracy::Exact, is_late: false, matcher }
+    }
+
     /// A name for edits that a pass makes.
     pub const fn pass(name: &'static str, description: &'static str) -> Self {
-        Self {
-            name: Cow::Borrowed(name),
-            description,
-            accuracy: Accuracy::Exact,
-            is_patient: false,
-            needs_request: false,
-            matcher: None,
-        }
+        Self::with(name, None, description)
     }
 
     /// A rule that the sweep tries on the nodes `on`.
     pub const fn new(name: &'static str, on: On, rewrite: fn(Node) -> Rewrite, description: &'static str) -> Self {
-        let matcher = Some(Matcher { on, finder: Finder::BuiltIn(rewrite), writes: None });
-        Self {
-            name: Cow::Borrowed(name),
-            description,
-            accuracy: Accuracy::Exact,
-            is_patient: false,
-            needs_request: false,
-            matcher,
-        }
+        Self::with(name, Some(Matcher { on, finder: Finder::BuiltIn(rewrite), writes: None }), description)
+    }
+
+    /// A fusion of the late phase that waits to be asked for.
+    pub const fn on_request(
+        name: &'static str,
+        on: On,
+        rewrite: fn(Node, &Policy) -> Rewrite,
+        description: &'static str,
+    ) -> Self {
+        Self::with(name, Some(Matcher { on, finder: Finder::OnRequest(rewrite), writes: None }), description)
+            .rounds()
+            .late()
+    }
+
+    pub fn needs_request(&self) -> bool {
+        matches!(self.matcher, Some(Matcher { finder: Finder::OnRequest(_), .. }))
     }
 
     /// One of the user's. It counts as exact, because whoever asks for it answers for it.
-    pub fn own(name: String, on: Vec<Op>, rewrite: impl Fn(Node) -> Rewrite + Send + Sync + 'static) -> Self {
+    pub fn own(name: String, on: Vec<Op>, rewrite: impl Fn(Node, &Policy) -> Rewrite + Send + Sync + 'static) -> Self {
         let matcher = Matcher { on: On::Listed(on.into()), finder: Finder::Own(Arc::new(rewrite)), writes: None };
         Self { name: name.into(), matcher: Some(matcher), ..Self::pass("", "") }
     }
@@ -98,13 +105,8 @@ impl Rule {
         self
     }
 
-    pub const fn patient(mut self) -> Self {
-        self.is_patient = true;
-        self
-    }
-
-    pub const fn on_request(mut self) -> Self {
-        self.needs_request = true;
+    pub const fn late(mut self) -> Self {
+        self.is_late = true;
         self
     }
 
@@ -113,27 +115,28 @@ impl Rule {
         self
     }
 
-    pub const fn writes(mut self, op: Op, opset: i64) -> Self {
+    pub const fn writes(mut self, op: Op) -> Self {
         if let Some(matcher) = &mut self.matcher {
-            matcher.writes = Some((op, opset));
+            matcher.writes = Some(op);
         }
         self
     }
 
     /// The patch for `node`, checked and ready to be applied. Asking changes nothing.
-    pub fn propose(&self, node: Node) -> Rewrite {
+    pub fn propose(&self, node: Node, policy: &Policy) -> Rewrite {
         let matcher = self.matcher.as_ref().ok_or(crate::ir::Reason::NO_MATCH)?;
         match &matcher.finder {
-            Finder::BuiltIn(rewrite) => rewrite(node)?.checked(node),
-            Finder::Own(rewrite) => rewrite(node),
+            Finder::BuiltIn(rewrite) => rewrite(node)?.checked(node, policy),
+            Finder::OnRequest(rewrite) => rewrite(node, policy)?.checked(node, policy),
+            Finder::Own(rewrite) => rewrite(node, policy),
         }
     }
 
     /// The operator that this rule would write, and the opset to ask for, if it cannot run without that.
-    pub fn needs_opset(&self, graph: &Graph) -> Option<(Op, i64)> {
-        let (op, first) = self.matcher.as_ref()?.writes?;
-        let is_unasked = self.needs_request && !graph.policy.grants_requests;
-        (first > graph.opset || is_unasked).then_some((op, first.max(graph.opset)))
+    pub fn needs_opset(&self, opset: i64, policy: &Policy) -> Option<(Op, i64)> {
+        let op = self.matcher.as_ref()?.writes?;
+        let is_unasked = self.needs_request() && !policy.grants_requests;
+        (op.since() > opset || is_unasked).then(|| (op, op.since().max(opset)))
     }
 }
 

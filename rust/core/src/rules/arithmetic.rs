@@ -4,7 +4,7 @@
 
 use super::transposes::ensure_all_read_past;
 use super::{ensure_same_shape, in_either_order};
-use crate::infer::broadcast;
+use crate::dim::broadcast;
 use crate::ir::{DType, Known, Node, Number, Op, Reason, Value, ensure, matches};
 use crate::rewrite::{Patch, Rewrite};
 

@@ -1,6 +1,7 @@
 //! Two operators in a row that are one.
 
-use crate::ir::{Class, Known, Node, Op, Param, Reason, Value, ensure, matches};
+use crate::ir::{Known, Node, Op, Param, Reason, Value, ensure, matches};
+use crate::ops::axes::is_reduction;
 use crate::ops::precision::{Magnifier, ensure_may_round};
 use crate::rewrite::Rewrite;
 
@@ -119,10 +120,7 @@ pub fn concat_of_split(concat: Node) -> Rewrite {
 
 pub fn reduce_then_unsqueeze(unsqueeze: Node) -> Rewrite {
     let reduce = unsqueeze.input(0).producer()?;
-    matches(
-        (reduce.op().class() == Class::Reduce || matches!(reduce.op(), Op::ArgMax | Op::ArgMin))
-            && !reduce.keeps_dims(),
-    )?;
+    matches(is_reduction(reduce.op()) && !reduce.keeps_dims())?;
     unsqueeze.input(0).ensure_private()?;
     let (reduced, added) = (reduce.reduced_axes()?, unsqueeze.unsqueezed_axes()?);
     ensure(

@@ -1,6 +1,7 @@
 //! Control flow whose course is known.
 
 use crate::ir::{DType, Known, Node, Op, Reason, Tensor, User, Value, ensure, matches};
+use crate::ops::control::Iteration;
 use crate::rewrite::{Expr, Patch, Rewrite};
 
 pub fn constant_if(node: Node) -> Rewrite {
@@ -13,16 +14,11 @@ pub fn empty_loop(node: Node) -> Rewrite {
     let is_spent =
         |slot| node.optional_input(slot).is_some_and(|value| value.scalar().is_ok_and(|number| number.to_f64() <= 0.0));
     ensure(is_spent(0) || is_spent(1), "it may make a trip")?;
-    let initial: Vec<Expr> = node.input_slots().skip(2).map(Expr::from).collect();
-    let stacks_nothing = !node.output_slots().skip(initial.len()).flatten().any(|stacked| stacked.is_used());
+    let iteration = Iteration::of(node)?;
+    let stacks_nothing = !node.output_slots().skip(iteration.layout.carried).flatten().any(|stacked| stacked.is_used());
     ensure(stacks_nothing, "the shape of what it stacks in no trips is up to the runtime")?;
-    // A Loop accepts a tensor for an optional, and returns the optional.
-    let keeps_types = node.subgraph("body")?.inputs().skip(2).zip(node.input_slots().skip(2).flatten());
-    ensure(
-        keeps_types.into_iter().all(|(inner, outer)| inner.fact().container == outer.fact().container),
-        "it wraps a value",
-    )?;
-    Ok(Patch::forward_each(initial))
+    ensure(!iteration.wraps(&iteration.carried), "it wraps a value")?;
+    Ok(Patch::forward_each(iteration.initial))
 }
 
 pub fn single_trip(node: Node) -> Rewrite {
@@ -33,10 +29,8 @@ pub fn single_trip(node: Node) -> Rewrite {
     // Without a condition of its own, the specification ignores the body's, and onnxruntime does not.
     let stops = limit == Ok(1.0) || (condition.is_some() && outputs[0].is_filled_with(0.0));
     ensure(starts && stops, "it may make another number of trips")?;
-    let initial = || node.input_slots().skip(2).flatten();
-    let is_alike = |(inner, outer): (&Value, Value)| inner.fact().container == outer.fact().container;
-    ensure(inputs[2..].iter().zip(initial()).all(is_alike), "it wraps a value")?;
-    ensure(outputs[1..].iter().zip(initial()).all(is_alike), "it wraps a value")?;
+    let iteration = Iteration::of(node)?;
+    ensure(!iteration.wraps(&iteration.carried) && !iteration.wraps(&iteration.returned), "it wraps a value")?;
     let is_returned_within = |(user, _)| matches!(user, User::Output(scope) if scope != body.id);
     matches(!inputs.iter().any(|input| input.uses().any(is_returned_within)))?;
 
@@ -47,10 +41,10 @@ pub fn single_trip(node: Node) -> Rewrite {
         Known::Ok(Expr::from(Tensor::from_integers(dtype, &vec![1; rank], &[number])))
     };
     let mut arguments = vec![first_value(inputs[0], DType::I64, 0)?, first_value(inputs[1], DType::BOOL, 1)?];
-    arguments.extend(initial().map(Expr::from));
+    arguments.extend(iteration.initial.iter().copied().map(Expr::from));
     let result = |(slot, (old, &new)): (usize, (Option<Value>, &Value))| match old.filter(|old| old.is_used()) {
         None => Expr::Omitted,
-        Some(_) if slot < inputs.len() - 2 => new.into(),
+        Some(_) if slot < iteration.layout.carried => new.into(),
         Some(_) => node.make(Op::Unsqueeze, [new]).axes([0]).into(),
     };
     Ok(Patch::inline(body.id, arguments, node.output_slots().zip(&outputs[1..]).enumerate().map(result).collect()))

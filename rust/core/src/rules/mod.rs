@@ -9,31 +9,22 @@ mod clamps;
 mod cleanup;
 mod control;
 mod factors;
-mod group_norm;
 mod indexing;
 mod norms;
 mod padding;
-mod runtimes;
 mod sequences;
-pub mod table;
+mod table;
 mod transposes;
 mod views;
 
 pub use attention::product_after;
-pub use group_norm::frames_group_norm;
-pub use transposes::transpose_of;
 
 use crate::ir::{Known, Node, Value, ensure};
-use crate::narrow;
 use crate::rewrite::Rule;
 
-/// Every built-in rule, in the order in which they are tried. The names to skip, the report and `docs/rules.md` all
-/// come from here. A family that has a folder of its own has its rows there.
+/// In the order in which they are tried. A family that has a folder of its own has its rows there.
 pub fn all() -> impl Iterator<Item = &'static Rule> {
-    table::PASSES
-        .iter()
-        .copied()
-        .chain([table::LOCAL, indexing::RULES, attention::RULES, runtimes::RULES, narrow::RULES].into_iter().flatten())
+    [table::LOCAL, indexing::RULES, attention::RULES].into_iter().flatten()
 }
 
 /// The first order of a commutative node's operands that `matcher` accepts, or else the more telling refusal.

@@ -1,4 +1,4 @@
-//! The names of the passes, and the rules of the families that fit in one file.
+//! The rules of the families that fit in one file.
 //!
 //! On a node, rules are tried in the order of this table.
 
@@ -9,41 +9,6 @@ use crate::ir::Class;
 use crate::ir::Op::*;
 use crate::rewrite::On::{self, Ops};
 use crate::rewrite::Rule;
-
-pub static INLINE_FUNCTIONS: Rule = Rule::pass("inline-functions", "Replace calls of local functions by their bodies");
-pub static CONVERT_OPSET: Rule = Rule::pass("convert-opset", "Say the same in the opset that was asked for");
-pub static DEAD_CODE: Rule =
-    Rule::pass("dead-code", "Remove unused nodes, initializers, optional outputs, functions and opset imports");
-pub static DEAD_INDICES: Rule =
-    Rule::pass("dead-indices", "Also the unused indices of a MaxPool, which changes its kernel").rounds();
-pub static MERGE_CONSTANTS: Rule = Rule::pass("merge-constants", "Store equal constants once");
-pub static TIE_WEIGHTS: Rule = Rule::pass("tie-weights", "Store a table once if a layer has its exact transpose");
-pub static MERGE_NODES: Rule = Rule::pass("merge-nodes", "Compute equal nodes once");
-pub static FOLD: Rule = Rule::pass("fold-constants", "Compute ahead what depends only on constants and fixed shapes");
-pub static FOLD_HALF: Rule = Rule::pass("fold-half-precision", "Also fold float16 and bfloat16 arithmetic").rounds();
-pub static SHARE_SIZES: Rule = Rule::pass("share-sizes", "Compute each dynamic size once, and by the shortest route");
-pub static CANCEL_TRANSPOSES: Rule =
-    Rule::pass("cancel-transposes", "Cancel Transposes across a region that can take another layout");
-pub static CANCEL_ACROSS_SUMS: Rule = Rule::pass(
-    "cancel-transposes-across-sums",
-    "Also let such a region hold Softmax, Hardmax, and reductions, Pow, Min and Max of floats",
-)
-.rounds();
-
-pub(super) static PASSES: &[&Rule] = &[
-    &INLINE_FUNCTIONS,
-    &CONVERT_OPSET,
-    &DEAD_CODE,
-    &DEAD_INDICES,
-    &MERGE_CONSTANTS,
-    &TIE_WEIGHTS,
-    &MERGE_NODES,
-    &FOLD,
-    &FOLD_HALF,
-    &SHARE_SIZES,
-    &CANCEL_TRANSPOSES,
-    &CANCEL_ACROSS_SUMS,
-];
 
 #[rustfmt::skip]
 pub(super) static LOCAL: &[Rule] = &[
@@ -148,11 +113,11 @@ pub(super) static LOCAL: &[Rule] = &[
         "Let a Gemm transpose its own operand").rounds(),
 
     Rule::new("layer-norm", Ops(&[Div, Mul]), norms::layer_norm,
-        "Recognise LayerNormalization as PyTorch writes it").rounds().writes(LayerNormalization, 17),
+        "Recognise LayerNormalization as PyTorch writes it").rounds().writes(LayerNormalization),
     Rule::new("keras-layer-norm", Ops(&[Add]), norms::keras_layer_norm,
-        "Recognise LayerNormalization as Keras writes it").rounds().writes(LayerNormalization, 17),
+        "Recognise LayerNormalization as Keras writes it").rounds().writes(LayerNormalization),
     Rule::new("rms-norm", Ops(&[Div, Mul]), norms::rms_norm,
-        "Recognise RMSNormalization").rounds().writes(RMSNormalization, 23),
+        "Recognise RMSNormalization").rounds().writes(RMSNormalization),
     Rule::new("norm-casts", Ops(&[Cast]), norms::norm_casts,
         "Drop the Casts to and from float32 around a normalisation").rounds(),
     Rule::new("norm-scale", Ops(&[Mul]), norms::norm_scale,
@@ -160,11 +125,11 @@ pub(super) static LOCAL: &[Rule] = &[
     Rule::new("norm-bias", Ops(&[Add]), norms::norm_bias,
         "Make an Add after a LayerNormalization its bias").rounds(),
     Rule::new("gelu", Ops(&[Div, Mul]), activations::gelu,
-        "Recognise Gelu, with Erf or with Tanh").rounds().writes(Gelu, 20),
+        "Recognise Gelu, with Erf or with Tanh").rounds().writes(Gelu),
     Rule::new("hard-sigmoid", Ops(&[Clip, Div, Mul]), activations::hard_sigmoid,
         "Recognise HardSigmoid").rounds(),
     Rule::new("hard-swish", Ops(&[Mul]), activations::hard_swish,
-        "Recognise HardSwish").rounds().writes(HardSwish, 14),
+        "Recognise HardSwish").rounds().writes(HardSwish),
 
     Rule::new("fuse-batch-norm", Ops(&[BatchNormalization]), factors::fuse_batch_norm,
         "Fuse a BatchNormalization into the weight before it, leaving an Add if no bias is within reach").rounds(),

@@ -1,16 +1,7 @@
 //! Transposes next to each other, or next to a matrix product. Whole regions are the work of a pass.
 
-use crate::ir::{Known, Node, Op, Permutation, User, ensure, matches};
-use crate::rewrite::{Expr, Patch, Rewrite};
-
-/// `value` permuted, by a new node near `anchor` unless there is nothing to do.
-pub fn transpose_of(anchor: Node, value: impl Into<Expr>, perm: &Permutation) -> Expr {
-    if perm.is_identity() {
-        value.into()
-    } else {
-        anchor.make(Op::Transpose, [value]).attribute("perm", perm.to_attribute()).into()
-    }
-}
+use crate::ir::{Known, Node, Op, User, ensure, matches};
+use crate::rewrite::{Patch, Rewrite};
 
 /// Whether the elements stay in their order.
 pub(super) fn moves_only_unit_axes(transpose: Node) -> bool {
@@ -31,7 +22,7 @@ pub fn merge_transposes(outer: Node) -> Rewrite {
     if !merged.is_identity() {
         ensure_all_read_past(inner, |reader, _| reader.op() == Op::Transpose)?;
     }
-    Ok(transpose_of(outer, inner.input(0), &merged).into())
+    Ok(outer.transposed(inner.input(0), &merged).into())
 }
 
 /// That `inner` will go, because `reads_past` holds for each reader and the slot at which it reads. To skip a node that

@@ -1,13 +1,12 @@
 //! Reshape and its relatives, and the targets of Reshape and Expand.
 
-use std::ops::Range;
-
-use super::frames_group_norm;
-use super::transposes::{moves_only_unit_axes, transpose_of};
+use super::transposes::moves_only_unit_axes;
 use crate::dim::Dim;
 use crate::infer::open_axis;
 use crate::ir::{Class, Known, Node, Op, Permutation, Reason, Tensor, Value, ensure, matches};
+use crate::ops::axes::runs_of;
 use crate::rewrite::{Draft, Expr, Patch, Rewrite};
+use crate::targets::protected::{ensure_views_may_merge, follows_recurrent_layer, frames_group_norm};
 
 const GROUP_NORM: &str = "other tools find a group norm by this node";
 
@@ -52,9 +51,8 @@ pub fn expand_target(expand: Node) -> Rewrite {
 }
 
 fn is_view(node: Node) -> bool {
-    // Converters such as pnnx recognise a recurrent layer by the Transpose that follows it.
-    let ends_layer = || node.input(0).any_producer().is_some_and(|layer| layer.op().is_recurrent());
-    node.op().class() == Class::View || (node.op() == Op::Transpose && moves_only_unit_axes(node) && !ends_layer())
+    node.op().class() == Class::View
+        || (node.op() == Op::Transpose && moves_only_unit_axes(node) && !follows_recurrent_layer(node))
 }
 
 pub fn merge_views(outer: Node) -> Rewrite {
@@ -65,9 +63,7 @@ pub fn merge_views(outer: Node) -> Rewrite {
         return Ok(Patch::forward(source));
     }
     outer.input(0).ensure_private()?;
-    ensure(!frames_group_norm(inner) && !frames_group_norm(outer), GROUP_NORM)?;
-    ensure(!places_single_head(inner) && !places_single_head(outer), "pnnx finds an attention by this Transpose")?;
-    ensure(!is_attention_mask(inner, outer), "onnxruntime finds attention layers by these two Unsqueezes of the mask")?;
+    ensure_views_may_merge(inner, outer)?;
     match source.shape() {
         Ok(from) => Ok(view_of(outer, source, from)?.into()),
         Err(_) => Ok(reshape_of(outer, source.into(), &[])?.into()),
@@ -101,34 +97,6 @@ fn reshape_of(outer: Node, source: Expr, from: &[Dim]) -> Known<Draft> {
         Err(_) if outer.op() == Op::Reshape => with_same_target(outer, source, from),
         Err(reason) => Err(reason),
     }
-}
-
-/// The Transpose between tokens and heads, where there is one head: it moves nothing, but marks the attention.
-fn places_single_head(node: Node) -> bool {
-    let multiplies_computed = |node: Node| node.op() == Op::MatMul && node.inputs().all(|it| it.constant().is_err());
-    let swaps = node.op() == Op::Transpose && node.permutation().is_ok_and(|perm| *perm == [0, 2, 1, 3]);
-    // The readers lie ahead of the sweep, so only their operators count.
-    let leads_to_product = |reader: Node| {
-        let mut scaled = reader.outputs().filter(|_| reader.op() == Op::Mul).flat_map(Value::readers);
-        multiplies_computed(reader) || scaled.any(multiplies_computed)
-    };
-    match node.input(0).shape() {
-        Ok([_, tokens, heads, _]) if swaps && *heads == 1 && *tokens != 1 => {
-            node.output().readers().any(leads_to_product)
-        }
-        Ok([_, heads, tokens, _]) if swaps && *heads == 1 && *tokens != 1 => {
-            node.input(0).producer().is_ok_and(multiplies_computed)
-        }
-        _ => false,
-    }
-}
-
-/// `mask[:, None, None, :]`. Merging it would save one node, and cost every layer its fused attention.
-fn is_attention_mask(inner: Node, outer: Node) -> bool {
-    let mask = inner.input(0);
-    let adds = |node: Node, axis| node.op() == Op::Unsqueeze && node.unsqueezed_axes() == Ok(vec![axis]);
-    let is_mask = mask.is_input() && mask.rank() == Ok(2) && mask.dtype().is_ok_and(|dtype| !dtype.is_float());
-    is_mask && adds(inner, 1) && adds(outer, 2)
 }
 
 /// The axes of size 1 without which `long` is `short`.
@@ -179,18 +147,7 @@ pub fn reshape_transpose_reshape(last: Node) -> Rewrite {
         order.into_iter().collect()
     };
     matches(whole.apply(from) == last.output().shape()?)?;
-    Ok(transpose_of(last, source, &whole).into())
-}
-
-/// For each dim of `coarse`, the consecutive axes of `fine` whose product it is.
-fn runs_of(fine: &[Dim], coarse: &[Dim]) -> Option<Vec<Range<usize>>> {
-    let (mut runs, mut start) = (Vec::new(), 0);
-    for (index, dim) in coarse.iter().enumerate() {
-        let mut ends = if index + 1 == coarse.len() { fine.len() } else { start + 1 }..=fine.len();
-        let end = ends.find(|&end| Dim::product(&fine[start..end]) == *dim).or((*dim == 1).then_some(start))?;
-        runs.push(std::mem::replace(&mut start, end)..end);
-    }
-    (start == fine.len()).then_some(runs)
+    Ok(last.transposed(source, &whole).into())
 }
 
 /// A tensor that only one node reads can be fused away, by us or by the next tool. So a Shape leaves a tensor to

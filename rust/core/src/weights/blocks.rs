@@ -70,7 +70,7 @@ impl Scheme {
     fn scale_rounding(self) -> [f32; 3] {
         match self.scales {
             Float::Half => [8192.0, 0.5, 1.0 / 16_777_216.0],
-            Float::Brain => [65536.0, 0.0, f32::MIN_POSITIVE],
+            Float::BFloat16 => [65536.0, 0.0, f32::MIN_POSITIVE],
             Float::Single | Float::Double => [0.0, 0.0, f32::MIN_POSITIVE],
         }
     }
@@ -266,7 +266,7 @@ pub(super) mod tests {
         }
         let scale = match scheme.scales {
             Float::Half => half::f16::from_f32(best_scale).max(half::f16::MIN_POSITIVE_SUBNORMAL).to_f32(),
-            Float::Brain => half::bf16::from_f32(best_scale).to_f32().max(f32::MIN_POSITIVE),
+            Float::BFloat16 => half::bf16::from_f32(best_scale).to_f32().max(f32::MIN_POSITIVE),
             _ => best_scale.max(f32::MIN_POSITIVE),
         };
         let codes = block.iter().map(|&x| (level(x, 1.0 / scale, best_zero) + best_zero) as u8).collect();
@@ -275,7 +275,7 @@ pub(super) mod tests {
 
     pub fn schemes() -> impl Strategy<Value = Scheme> {
         let bits = prop::sample::select(&[Bits::Four, Bits::Eight][..]);
-        let scales = prop::sample::select(&[Float::Half, Float::Brain, Float::Single][..]);
+        let scales = prop::sample::select(&[Float::Half, Float::BFloat16, Float::Single][..]);
         (bits, 4..7u32, scales, any::<bool>()).prop_map(|(bits, log, scales, is_thorough)| Scheme {
             bits,
             block: 1 << log,

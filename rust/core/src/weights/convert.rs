@@ -105,7 +105,7 @@ mod tests {
         let number = |row: usize, column: usize| ((row * 7 + column * 3) % 255) as f32 - 100.0;
         let numbers: Vec<f32> = (0..rows * columns).map(|at| number(at / columns, at % columns)).collect();
         let transposed: Vec<f32> = (0..rows * columns).map(|at| number(at % rows, at / rows)).collect();
-        for from in [Float::Half, Float::Brain, Float::Single, Float::Double] {
+        for from in [Float::Half, Float::BFloat16, Float::Single, Float::Double] {
             for to in [Float::Half, Float::Single] {
                 let weight = Permuted::over(&stored(from, &numbers), from.width(), &[rows, columns], &[1, 0]);
                 assert!(Converted::over(&weight, from, to, false).equals(&stored(to, &transposed)).unwrap());

@@ -7,8 +7,9 @@ use std::sync::Arc;
 
 use xxhash_rust::xxh3::Xxh3;
 
+use super::platform;
 use super::{Derived, Span};
-use crate::{Result, platform};
+use crate::Result;
 
 /// How much of a weight is held at once while it is scanned.
 const SCAN_BYTES: u64 = 4 << 20;

@@ -5,7 +5,7 @@ use half::{bf16, f16};
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Float {
     Half,
-    Brain,
+    BFloat16,
     Single,
     Double,
 }
@@ -13,7 +13,7 @@ pub enum Float {
 impl Float {
     pub fn width(self) -> usize {
         match self {
-            Self::Half | Self::Brain => 2,
+            Self::Half | Self::BFloat16 => 2,
             Self::Single => 4,
             Self::Double => 8,
         }
@@ -22,7 +22,7 @@ impl Float {
     pub fn largest(self) -> f64 {
         match self {
             Self::Half => f16::MAX.into(),
-            Self::Brain => bf16::MAX.into(),
+            Self::BFloat16 => bf16::MAX.into(),
             Self::Single => f32::MAX.into(),
             Self::Double => f64::MAX,
         }
@@ -32,7 +32,7 @@ impl Float {
     pub fn smallest_normal(self) -> f64 {
         match self {
             Self::Half => f16::MIN_POSITIVE.into(),
-            Self::Brain | Self::Single => f32::MIN_POSITIVE.into(),
+            Self::BFloat16 | Self::Single => f32::MIN_POSITIVE.into(),
             Self::Double => f64::MIN_POSITIVE,
         }
     }
@@ -41,7 +41,7 @@ impl Float {
     pub(super) fn value(self, bits: u64) -> f64 {
         match self {
             Self::Half => f16::from_bits(bits as u16).into(),
-            Self::Brain => bf16::from_bits(bits as u16).into(),
+            Self::BFloat16 => bf16::from_bits(bits as u16).into(),
             Self::Single => f32::from_bits(bits as u32).into(),
             Self::Double => f64::from_bits(bits),
         }
@@ -57,7 +57,7 @@ impl Float {
                 let done = vector::decode_halves(bytes, numbers);
                 each(&bytes[2 * done..], &mut numbers[done..], |bytes| f16::from_le_bytes(bytes).to_f32_const());
             }
-            Self::Brain => each(bytes, numbers, |bytes| f32::from_bits(u32::from(u16::from_le_bytes(bytes)) << 16)),
+            Self::BFloat16 => each(bytes, numbers, |bytes| f32::from_bits(u32::from(u16::from_le_bytes(bytes)) << 16)),
             Self::Single => each(bytes, numbers, f32::from_le_bytes),
             Self::Double => each(bytes, numbers, |bytes| f64::from_le_bytes(bytes) as f32),
         }
@@ -73,7 +73,7 @@ impl Float {
                 let done = vector::encode_halves(numbers, bytes);
                 each(&numbers[done..], &mut bytes[2 * done..], |number| f16::from_f32_const(number).to_le_bytes());
             }
-            Self::Brain => each(numbers, bytes, |number| bf16::from_f32(number).to_le_bytes()),
+            Self::BFloat16 => each(numbers, bytes, |number| bf16::from_f32(number).to_le_bytes()),
             Self::Single => each(numbers, bytes, f32::to_le_bytes),
             Self::Double => each(numbers, bytes, |number| f64::from(number).to_le_bytes()),
         }

@@ -7,9 +7,10 @@ use std::sync::{Arc, Mutex};
 
 use indexmap::IndexMap;
 
+use super::platform;
 use super::quantize::{PARTS, Quantized, Quantizer, Workspace};
 use super::{Data, workers};
-use crate::{Error, Result, platform};
+use crate::{Error, Result};
 
 /// The buffers of all threads together take this much.
 const BUFFER_BYTES: u64 = 96 << 20;

@@ -1,6 +1,7 @@
 //! Weights as references: where their bytes are, what is still to be done to them, and how they reach a file.
 
 mod blocks;
+mod cancellation;
 mod convert;
 mod data;
 mod derived;
@@ -8,16 +9,17 @@ mod float;
 pub mod kernel;
 mod layout;
 mod permute;
+mod platform;
 mod quantize;
+mod range_scan;
 mod scale;
 mod scratch;
 mod source;
 mod splice;
-mod survey;
-mod watch;
 mod workers;
 
 pub use blocks::{Bits, MAX_BLOCK, Scheme};
+pub use cancellation::{cancellable, checkpoint, remember};
 pub use convert::Converted;
 pub use data::Data;
 pub use derived::Derived;
@@ -25,9 +27,8 @@ pub use float::Float;
 pub use layout::Layout;
 pub use permute::Permuted;
 pub use quantize::{Floats, Packing, Quantizer};
+pub use range_scan::{ValueRange, scan_ranges};
 pub use scale::Scaled;
 pub use scratch::Scratch;
 pub use source::{Source, Span};
 pub use splice::Splicer;
-pub use survey::{Spread, survey};
-pub use watch::{checkpoint, remember, watching};

@@ -367,7 +367,7 @@ mod tests {
         fn any_matrix_in_any_packing_matches_the_reference(
             scheme in schemes(),
             packing in prop::sample::select(&[Packing::Rows, Packing::Columns, Packing::PaddedColumns][..]),
-            float in prop::sample::select(&[Float::Half, Float::Brain, Float::Single, Float::Double][..]),
+            float in prop::sample::select(&[Float::Half, Float::BFloat16, Float::Single, Float::Double][..]),
             (rows, columns) in prop_oneof![(1..200usize, 1..80usize), Just((128, 64)), Just((577, 33))],
             (is_transposed, is_permuted) in any::<(bool, bool)>(),
             piece in 1..100u64,

@@ -60,7 +60,7 @@ impl Derived for Scaled {
             Float::Half => self.apply(offset, buffer, |x, by| {
                 f16::from_f32((f16::from_le_bytes(x).to_f64() * by) as f32).to_le_bytes()
             }),
-            Float::Brain => self.apply(offset, buffer, |x, by| {
+            Float::BFloat16 => self.apply(offset, buffer, |x, by| {
                 bf16::from_f32((bf16::from_le_bytes(x).to_f64() * by) as f32).to_le_bytes()
             }),
             Float::Single => {

@@ -2,9 +2,10 @@
 
 use std::sync::{Arc, Mutex, PoisonError};
 
-use super::watch::{checkpoint, remember};
+use super::cancellation::{checkpoint, remember};
+use super::platform;
 use super::{Data, Source, Span};
-use crate::{Error, Result, platform};
+use crate::{Error, Result};
 
 /// Computed weights may take this much memory in all.
 const MEMORY_BYTES: u64 = 32 << 20;

@@ -7,8 +7,9 @@ use std::time::SystemTime;
 
 use bstr::{BStr, BString};
 
-use super::watch::{checkpoint, remember};
-use crate::{Error, Result, platform};
+use super::cancellation::{checkpoint, remember};
+use super::platform;
+use crate::{Error, Result};
 
 /// A long read stops this often to look for an interrupt.
 const STEP_BYTES: usize = 16 << 20;

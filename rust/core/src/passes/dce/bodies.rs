@@ -3,39 +3,13 @@
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::ir::{AttributeValue, Graph, Node, NodeId, Op, Scope, Value, ValueId};
+use crate::ops::control::Layout;
+use crate::passes::names::DEAD_CODE;
 use crate::rewrite::Ledger;
-use crate::rules::table::DEAD_CODE;
-
-/// Where the values of a node with subgraphs stand. Its first outputs are the carried ones.
-#[derive(Clone, Copy)]
-struct Layout {
-    carried: usize,
-    /// How many inputs come ahead of the carried ones, for the node as for its body.
-    leading_inputs: usize,
-    /// How many outputs of a body the node does not return.
-    leading_outputs: usize,
-}
-
-impl Layout {
-    fn of(node: Node) -> Option<Self> {
-        let inputs = node.input_slots().len();
-        let (carried, leading_inputs, leading_outputs) = match node.op() {
-            Op::If => (0, 0, 0),
-            Op::Loop => (inputs.saturating_sub(2), 2, 1),
-            Op::Scan => (inputs.checked_sub(node.int("num_scan_inputs")?.try_into().ok()?)?, 0, 0),
-            _ => return None,
-        };
-        let outputs = node.output_slots().len();
-        let fits = |body: Scope| {
-            body.outputs().count() == leading_outputs + outputs && (carried == 0 || body.inputs().len() == inputs)
-        };
-        (carried <= outputs && node.subgraphs().all(fits)).then_some(Self { carried, leading_inputs, leading_outputs })
-    }
-}
 
 pub fn drop_unread_outputs(graph: &mut Graph, id: NodeId, ledger: &mut Ledger) {
     let node = graph.node(id);
-    let Some(layout) = Layout::of(node).filter(|_| node.is_open()) else { return };
+    let Some(layout) = Layout::of(node).ok().filter(|_| node.is_open()) else { return };
     let mut live: Vec<bool> = node.output_slots().map(|output| output.is_some_and(Value::is_used)).collect();
     // Before opset 11 a Loop must carry something.
     if node.op() == Op::Loop && node.opset() < 11 && layout.carried > 0 && !live[..layout.carried].contains(&true) {

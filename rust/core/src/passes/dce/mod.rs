@@ -5,9 +5,9 @@ mod bodies;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::open_scopes;
-use crate::ir::{Graph, Model, Name, NodeId, Op, ScopeId, Value, ValueId};
+use crate::ir::{Graph, Model, Name, NodeId, Op, ScopeId, Trait, Value, ValueId};
+use crate::passes::names::{DEAD_CODE, DEAD_INDICES};
 use crate::rewrite::Ledger;
-use crate::rules::table::{DEAD_CODE, DEAD_INDICES};
 
 /// Patches clear up after themselves, so this finds what was dead in the input, and outputs that fell out of use.
 pub fn remove_dead_code(graph: &mut Graph, ledger: &mut Ledger) {
@@ -50,7 +50,7 @@ fn clear_scope(graph: &mut Graph, scope: ScopeId, ledger: &mut Ledger) {
 /// onnxruntime's optimiser takes some inputs for given if they are listed, and crashes.
 fn drop_trailing_gaps(graph: &mut Graph, id: NodeId, ledger: &mut Ledger) {
     let node = graph.node(id);
-    if node.is_open() && !node.op().is_control_flow() && !node.op().is_variadic() {
+    if node.is_open() && !node.op().is(Trait::ControlFlow) && !node.op().arity().is_variadic {
         let mut inputs: Vec<_> = node.input_slots().map(|input| input.map(|input| input.id)).collect();
         while inputs.pop_if(|last| last.is_none()).is_some() {}
         ledger.edit_node(graph, &DEAD_CODE, id, |graph| graph.set_inputs(id, &inputs));
@@ -64,15 +64,8 @@ fn drop_optional_outputs(graph: &mut Graph, id: NodeId, ledger: &mut Ledger) {
     for slot in (0..outputs).rev() {
         let node = graph.node(id);
         let is_optional = match node.op() {
-            GRU | LSTM | RNN => true,
-            Dropout
-            | LayerNormalization
-            | MaxPool
-            | SimplifiedLayerNormalization
-            | SkipLayerNormalization
-            | SkipSimplifiedLayerNormalization => slot > 0,
             SoftmaxCrossEntropyLoss | Unique => slot > 0 && slot + 1 == node.output_slots().len(),
-            _ => false,
+            op => op.is(Trait::OptionalOutputs) && (slot > 0 || op.is(Trait::Recurrent)),
         };
         // Without its indices onnxruntime takes another kernel, which settles ties of 0.0 and -0.0 otherwise.
         let rule = if node.op() == MaxPool { &DEAD_INDICES } else { &DEAD_CODE };

@@ -8,9 +8,10 @@ use std::ops::Range;
 use indexmap::IndexMap;
 use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
 
-use super::{axes, size};
+use super::size;
 use crate::Result;
-use crate::ir::{Class, Node, NodeId, Op, Tensor, User, Value, ValueId};
+use crate::ir::{Node, NodeId, Op, Tensor, User, Value, ValueId};
+use crate::ops::axes;
 
 /// The operands and the result of a node take about this much in one band.
 const BAND_BYTES: u64 = 4 << 20;
@@ -46,7 +47,7 @@ pub struct Chain<'g> {
 pub fn chains<'g>(nodes: &[Node<'g>], large: u64) -> FxHashMap<NodeId, Chain<'g>> {
     // Moving the elements of a stored weight needs no runtime, and costs nothing until they are read.
     let mut free = FxHashSet::default();
-    for &node in nodes.iter().filter(|&&node| only_moves(node)) {
+    for &node in nodes.iter().filter(|&&node| node.op().only_moves()) {
         if node.inputs().filter_map(Value::any_producer).all(|producer| free.contains(&producer.id)) {
             free.insert(node.id);
         }
@@ -68,10 +69,6 @@ pub fn chains<'g>(nodes: &[Node<'g>], large: u64) -> FxHashMap<NodeId, Chain<'g>
     chains
 }
 
-fn only_moves(node: Node) -> bool {
-    matches!(node.op().class(), Class::Move | Class::View)
-}
-
 fn dims_of(value: Value) -> Vec<i64> {
     value.fixed_shape().expect("only what has a known size is planned")
 }
@@ -79,7 +76,7 @@ fn dims_of(value: Value) -> Vec<i64> {
 impl<'g> Chain<'g> {
     /// One node, cut along as few axes as make its bands small.
     pub fn of(node: Node<'g>) -> Option<Self> {
-        let dims = node.output().fixed_shape().ok().filter(|dims| !dims.contains(&0) && !only_moves(node))?;
+        let dims = node.output().fixed_shape().ok().filter(|dims| !dims.contains(&0) && !node.op().only_moves())?;
         let uncut: Vec<usize> = (0..dims.len()).filter(|&axis| dims[axis] > 1).collect();
         let attempts = (1..=uncut.len()).filter_map(|count| {
             let result: Cut = uncut[..count].iter().copied().map(Some).collect();
@@ -98,10 +95,13 @@ impl<'g> Chain<'g> {
 
     /// Changes nothing if the node cannot be cut so.
     fn add(&mut self, node: Node<'g>, cut: &Cut) -> Option<()> {
-        let along: Vec<axes::Along> = cut.iter().map(|&axis| axes::along(node, axis?)).collect::<Option<_>>()?;
+        // Only a Reshape's target is adapted to a band, and a band has one result.
+        if matches!(node.op(), Op::Expand | Op::Tile) || node.output_slots().len() > 1 {
+            return None;
+        }
         let (mut operands, mut row_bytes) = (IndexMap::<_, _, FxBuildHasher>::default(), row_size(node.output(), cut)?);
-        for (index, input) in node.inputs().enumerate() {
-            let own: Cut = along.iter().map(|along| along[index]).collect();
+        for (index, input) in node.input_slots().enumerate().filter_map(|(slot, input)| Some((slot, input?))) {
+            let own: Cut = cut.iter().map(|&axis| axes::source(node, index, axis?).ok()).collect::<Option<_>>()?;
             match (own.last()?, row_size(input, &own)?) {
                 (Some(_), bytes) => row_bytes += bytes,
                 (None, ..=MAX_REPEATED_BYTES) => {}
@@ -120,7 +120,7 @@ impl<'g> Chain<'g> {
         self.operands.extend(operands);
         self.nodes.push(node);
         self.row_bytes = self.row_bytes.max(row_bytes);
-        self.least_rows = self.least_rows.max(axes::least_extent(node, (*cut.last()?)?));
+        self.least_rows = self.least_rows.max(least_extent(node, (*cut.last()?)?));
         Some(())
     }
 
@@ -206,4 +206,10 @@ fn positions(block: Vec<Range<u64>>) -> impl Iterator<Item = Vec<u64>> {
         }
         position
     })
+}
+
+/// The fewest positions along `axis` for which onnxruntime still sums in the order that it does for the whole.
+fn least_extent(node: Node, axis: usize) -> u64 {
+    let are_columns = matches!(node.op(), Op::Gemm | Op::MatMul) && node.output().rank() == Ok(axis + 1);
+    if are_columns { 128 } else { 2 }
 }

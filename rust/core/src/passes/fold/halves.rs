@@ -5,9 +5,9 @@
 
 use indexmap::IndexSet;
 
-use crate::ir::{Class, DType, Known, Node, Op, Tensor, Value, ensure};
+use crate::ir::{DType, Known, Node, Op, Tensor, Value, ensure};
 use crate::ops::precision::{Magnifier, ensure_may_round};
-use crate::weights::survey;
+use crate::weights::scan_ranges;
 
 /// What magnifies even an error that is a small share of its number.
 const OF_ANY_ERROR: &[Magnifier] = &[Magnifier::WholeNumber, Magnifier::Comparison, Magnifier::Angle];
@@ -20,9 +20,9 @@ fn is_half(value: Value) -> bool {
 
 /// Whether the node computes in half precision.
 pub fn rounds(node: Node) -> bool {
-    let only_moves =
-        matches!(node.op().class(), Class::Move | Class::View) || matches!(node.op(), Op::Cast | Op::CastLike);
-    !only_moves && node.inputs().chain(node.outputs()).any(is_half)
+    !node.op().only_moves()
+        && !matches!(node.op(), Op::Cast | Op::CastLike)
+        && node.inputs().chain(node.outputs()).any(is_half)
 }
 
 fn narrows(node: Node) -> bool {
@@ -53,7 +53,7 @@ pub fn ensure_may_store(result: Value, tensor: &Tensor, operand: Option<&Tensor>
     }
     let float = tensor.dtype().float().expect("it is in half precision");
     if rounds(node) && result.readers().any(|reader| reader.op() != Op::Unknown) {
-        ensure(!survey(&[(tensor.data()?, float)])?[0].has_non_finite, "it would overflow")?;
+        ensure(!scan_ranges(&[(tensor.data()?, float)])?[0].has_non_finite, "it would overflow")?;
     }
     // A guard keeps a number from 0 or from 1, and has few bits left beside either.
     let is_near_one = |number: f64| (number.abs() - 1.0).abs() < NEAR_ONE;

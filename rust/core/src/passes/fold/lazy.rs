@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::stitched::{Part, Stitched};
+use super::lazy_slice::{LazySlice, Part};
 use crate::ir::{Known, Node, Op, Reason, Tensor, ensure, matches};
 use crate::weights::Data;
 
@@ -23,7 +23,7 @@ pub fn evaluate(node: Node, operands: &[Tensor]) -> Known<Vec<Tensor>> {
     let result = match node.op() {
         Op::Concat => {
             let axis = node.axis_or(0)?;
-            stitch(node, operands, axis, operands.iter().map(|part| 0..part.dims()[axis]).enumerate())?
+            slice_lazily(node, operands, axis, operands.iter().map(|part| 0..part.dims()[axis]).enumerate())?
         }
         Op::Gather => {
             let axis = node.axis_or(0)?;
@@ -31,7 +31,7 @@ pub fn evaluate(node: Node, operands: &[Tensor]) -> Known<Vec<Tensor>> {
             let indices = operands[1].integers()?;
             ensure(indices.iter().all(|index| (-size(axis)..size(axis)).contains(index)), "an index is out of range")?;
             let picks = indices.iter().map(|index| index.rem_euclid(size(axis))).map(|index| (0, index..index + 1));
-            stitch(node, &operands[..1], axis, picks)?.reshaped(&dims)
+            slice_lazily(node, &operands[..1], axis, picks)?.reshaped(&dims)
         }
         Op::Split => {
             let (axis, mut start) = (node.axis_or(0)?, 0);
@@ -39,7 +39,7 @@ pub fn evaluate(node: Node, operands: &[Tensor]) -> Known<Vec<Tensor>> {
             let parts = node.outputs().map(|output| {
                 let range = start..start + output.fixed_shape()?[axis];
                 start = range.end;
-                stitch(node, &operands[..1], axis, [(0, range)].into_iter())
+                slice_lazily(node, &operands[..1], axis, [(0, range)].into_iter())
             });
             return parts.collect();
         }
@@ -49,7 +49,7 @@ pub fn evaluate(node: Node, operands: &[Tensor]) -> Known<Vec<Tensor>> {
             let start = if start < 0 { start + size } else { start }.clamp(0, size - 1);
             let (picks, length) = if slicing.step == 1 { (1, count) } else { (count, 1) };
             let picks = (0..picks).map(|index| start + index * slicing.step).map(|start| (0, start..start + length));
-            stitch(node, &[whole], slicing.axis, picks)
+            slice_lazily(node, &[whole], slicing.axis, picks)
         })?,
         Op::Pad if node.text_or("mode", "constant") == "constant" && node.opset() >= 11 => {
             let zero = || Known::Ok(vec![0; first.dtype().width().ok_or(Reason::NO_MATCH)?]);
@@ -75,11 +75,11 @@ fn padded(node: Node, whole: Tensor, axis: usize, (before, after): (i64, i64), f
     let border = Tensor::new(whole.dtype(), &dims, fill.repeat(count).into());
     let borders = |count: i64| std::iter::repeat_n((1, 0..1), count.max(0) as usize);
     let kept = (0, -before.min(0)..whole.dims()[axis] + after.min(0));
-    stitch(node, &[whole, border], axis, borders(before).chain([kept]).chain(borders(after)))
+    slice_lazily(node, &[whole, border], axis, borders(before).chain([kept]).chain(borders(after)))
 }
 
 /// The first source, with `picks` in place of its own positions along `axis`.
-fn stitch(node: Node, sources: &[Tensor], axis: usize, picks: impl Iterator<Item = Pick>) -> Known<Tensor> {
+fn slice_lazily(node: Node, sources: &[Tensor], axis: usize, picks: impl Iterator<Item = Pick>) -> Known<Tensor> {
     let (dtype, mut dims) = (sources[0].dtype(), sources[0].dims().to_vec());
     let width = dtype.width().ok_or(Reason::NO_MATCH)?;
     let (unit, mut parts) = (dims[axis + 1..].iter().product::<i64>() as u64 * width as u64, Vec::new());
@@ -94,5 +94,5 @@ fn stitch(node: Node, sources: &[Tensor], axis: usize, picks: impl Iterator<Item
         Ok((source.data()?.clone(), source.dims()[axis] as u64 * unit))
     };
     let (sources, rows) = (sources.iter().map(source).collect::<Known<_>>()?, dims[..axis].iter().product::<i64>());
-    Ok(Tensor::new(dtype, &dims, Stitched::over(sources, parts, rows as u64, width, &node.graph.scratch)?))
+    Ok(Tensor::new(dtype, &dims, LazySlice::over(sources, parts, rows as u64, width, &node.graph.scratch)?))
 }

@@ -4,17 +4,16 @@
 //! for a weight, and what [`native`] can compute. The rest is planned as a whole once the sweeps have converged, and
 //! goes to the host's runtime in batches. Either way the decision comes first, from inferred sizes.
 
-mod axes;
 mod bands;
+mod budget;
 mod evaluate;
 mod halves;
 mod lazy;
+mod lazy_slice;
 mod native;
 mod obstacles;
 mod plan;
-mod ration;
 mod size;
-mod stitched;
 mod work;
 
 use bands::Chain;
@@ -22,9 +21,9 @@ use halves::rounds;
 pub use obstacles::Obstacles;
 pub use size::{Budget, footprint};
 
-use crate::ir::{Class, DType, Graph, Known, Node, Op, OpsetImport, Reason, Tensor, Value, ensure, fixed_dims};
-use crate::rewrite::{Ledger, Patch, traps_at_load};
-use crate::rules::table::{FOLD, FOLD_HALF};
+use crate::ir::{Class, DType, Graph, Known, Node, Op, OpsetImport, Reason, Tensor, Trait, Value, ensure, fixed_dims};
+use crate::passes::names::{FOLD, FOLD_HALF};
+use crate::rewrite::{Ledger, Patch};
 use crate::{Host, Result};
 
 /// A result this small takes no more room than a node does.
@@ -38,12 +37,11 @@ const MAX_ELEMENTS_AT_ONCE: u64 = 1 << 15;
 pub fn ensure_foldable(node: Node, ledger: &Ledger) -> Known<()> {
     ensure(node.is_open() && !matches!(node.op(), Op::Constant | Op::Identity), Reason::NO_MATCH.0)?;
     ensure(!node.may_be_random(), "it is random")?;
-    ensure(!node.op().is_control_flow(), "control flow is not run ahead")?;
+    ensure(!node.op().is(Trait::ControlFlow), "control flow is not run ahead")?;
     let divides_u64 = matches!(node.op(), Op::Div | Op::Mod) && node.output().dtype() == Ok(DType::U64);
     ensure(!divides_u64, "integers are divided ahead only as far as int64 holds them")?;
-    let quantizes = matches!(node.op(), Op::OrtQuantizeLinear | Op::QuantizeLinear);
     ensure(
-        !quantizes || node.graph.policy.folds_quantize,
+        !node.op().is(Trait::Quantizes) || ledger.policy.folds_quantize,
         "TensorRT needs a weight's QuantizeLinear: {fold_quantize} folds it",
     )?;
     ensure(!dequantizes(node), "quantized weights stay quantized")?;
@@ -87,10 +85,7 @@ fn dequantizes(node: Node) -> bool {
         Op::Cast | Op::CastLike => {
             bits(node.input(0)) <= 8 && bits(node.output()) > 8 && size::of_value(node.input(0)) > Some(FREE_BYTES)
         }
-        op => matches!(
-            op,
-            Op::DequantizeLinear | Op::DequantizePacked | Op::GatherBlockQuantized | Op::OrtDequantizeLinear
-        ),
+        op => op.is(Trait::Dequantizes),
     }
 }
 
@@ -137,12 +132,10 @@ pub fn planned(
     let mut results = evaluate::evaluate(&nodes, imports, &mut obstacles.failures, host)?;
     for group in &groups {
         for (&id, tensor) in group.results.iter().filter_map(|id| Some((id, results.get(id)?))) {
-            if traps_at_load(graph.value(id), tensor) {
-                obstacles.failures.extend(
-                    graph.value(id).any_producer().map(|node| (node.id, "it is a divisor that holds 0".into())),
-                );
-            }
             let producer = graph.value(id).any_producer();
+            if let Err(Reason(why)) = ledger.policy.ensure_readers_take(graph.value(id), tensor) {
+                obstacles.failures.extend(producer.map(|node| (node.id, why.into())));
+            }
             let source = producer.and_then(|node| node.optional_input(0)?.constant().ok());
             if let Err(reason) = halves::ensure_may_store(graph.value(id), tensor, source) {
                 obstacles.roundings.extend(halves::sources(graph.value(id)).into_iter().map(|node| (node.id, reason)));

@@ -6,7 +6,7 @@
 use indexmap::IndexMap;
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
-use super::ration::Ration;
+use super::budget::Cutoff;
 use super::{Budget, FREE_BYTES, Obstacles, ensure_foldable, footprint, size, work};
 use crate::Result;
 use crate::ir::{Graph, Node, NodeId, User, Value, ValueId};
@@ -51,9 +51,9 @@ fn within_growth(
     renewed: impl Fn(u64) -> u64,
     obstacles: &mut Obstacles,
 ) -> Vec<Group> {
-    let ration = Ration::of(groups.iter().map(Group::added), room, renewed);
+    let cutoff = Cutoff::of(groups.iter().map(Group::added), room, renewed);
     let crowd = groups.iter().map(Group::added).filter(|&added| added <= room).sum();
-    let (mut taken, left): (Vec<_>, Vec<_>) = groups.into_iter().partition(|group| ration.covers(group.added()));
+    let (mut taken, left): (Vec<_>, Vec<_>) = groups.into_iter().partition(|group| cutoff.covers(group.added()));
     for group in left {
         for node in group.nodes.iter().map(|&id| graph.node(id)) {
             if node.inputs().all(|input| input.constant().is_ok()) && size::growth(node) <= Some(FREE_BYTES as i64) {
@@ -79,13 +79,13 @@ fn within_work(
         |group: &Group| group.nodes.iter().map(|&id| work::of_node(graph.node(id))).fold(0, u64::saturating_add);
     let (costs, limit): (Vec<u64>, _) = (groups.iter().map(of_group).collect(), work::run_limit(budget.limit()));
     let total = costs.iter().copied().fold(obstacles.work_done, u64::saturating_add);
-    let ration =
-        Ration::of(costs.iter().copied(), limit.saturating_sub(obstacles.work_done).max(work::PLAN_FLOOR), |_| {
+    let cutoff =
+        Cutoff::of(costs.iter().copied(), limit.saturating_sub(obstacles.work_done).max(work::PLAN_FLOOR), |_| {
             work::run_limit(next.limit())
         });
     let mut taken = Vec::new();
     for (group, cost) in groups.into_iter().zip(costs) {
-        if ration.covers(cost) {
+        if cutoff.covers(cost) {
             obstacles.work_done += cost;
             taken.push(group);
         } else {

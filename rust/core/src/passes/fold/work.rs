@@ -1,6 +1,8 @@
 //! How long a fold would take, in steps that are the same on every machine. A step is one multiply-add in float32.
 
-use crate::ir::{DType, Node, Op, Value};
+use crate::ir::{DType, Node, Op, Role, Trait, Value};
+use crate::ops::einsum::Equation;
+use crate::ops::weights;
 
 /// Reading, computing and storing an element takes about as long as this many steps.
 const PER_ELEMENT: u64 = 32;
@@ -37,40 +39,30 @@ pub fn elements(node: Node) -> u64 {
 
 /// The steps beyond one for each element, or `None` where there is no better estimate than [`at_most`].
 fn products(node: Node) -> Option<u64> {
-    use Op::*;
-    let (result, operand) = (count(node.output()), |slot| node.optional_input(slot).map(dims));
-    let filter = |slot| Some(product(operand(slot)?.get(1..)?));
-    let (outer, inner) = match node.op() {
-        Gemm if node.flag("transA") => (result, *operand(0)?.first()?),
-        Gemm | MatMul | MatMulInteger | QLinearMatMul | MatMulNBits => (result, *operand(0)?.last()?),
-        Conv | ConvInteger | DeformConv => (result, filter(1)?),
-        QLinearConv => (result, filter(3)?),
-        ConvTranspose => (count(node.input(0)), filter(1)?),
-        AveragePool | LpPool | MaxPool | QLinearAveragePool => {
-            let window = node.ints("kernel_shape")?.iter().map(|&size| size as u64);
-            (result, window.fold(PER_UNTUNED_PRODUCT, u64::saturating_mul))
+    let (op, result) = (node.op(), count(node.output()));
+    let (outer, inner) = match (op, weights::slot(op).and_then(|slot| op.role(slot))) {
+        _ if op.is(Trait::Costly) => return None,
+        (_, Some(Role::Matrix)) => (result, *dims(node.input(0)).iter().nth_back(weights::summed_from_end(node, 0))?),
+        (_, Some(Role::Kernel)) => {
+            let image = if op == Op::ConvTranspose { count(node.input(0)) } else { result };
+            (image, product(dims(weights::of(node).ok()?).get(1..)?))
         }
-        GRU | LSTM | RNN => (product(operand(0)?.get(..2)?), count(node.input(1)).saturating_add(count(node.input(2)))),
-        Einsum => (einsum(node)?, 1),
-        Attention
-        | CausalConvWithState
-        | Det
-        | DFT
-        | DynamicQuantizeMatMul
-        | FusedMatMul
-        | GroupedMatMul
-        | GroupQueryAttention
-        | LinearAttention
-        | LRN
-        | MatMulIntegerToFloat
-        | MaxRoiPool
-        | MultiHeadAttention
-        | OrtAttention
-        | QAttention
-        | QGemm
-        | RoiAlign
-        | STFT => return None,
-        _ => (0, 0),
+        (_, Some(Role::Recurrence)) => {
+            (product(dims(node.input(0)).get(..2)?), count(node.input(1)).saturating_add(count(node.input(2))))
+        }
+        (Op::Einsum, _) => (
+            Equation::of(node)
+                .sizes(node)
+                .ok()?
+                .values()
+                .flatten()
+                .try_fold(1, |all: u64, dim| Some(all.saturating_mul(dim.fixed()? as u64)))?,
+            1,
+        ),
+        // A pool.
+        _ => node.ints("kernel_shape").map_or((0, 0), |window| {
+            (result, window.iter().fold(PER_UNTUNED_PRODUCT, |all, &size| all.saturating_mul(size as u64)))
+        }),
     };
     Some(outer.saturating_mul(inner))
 }
@@ -78,22 +70,6 @@ fn products(node: Node) -> Option<u64> {
 /// Every element meets all those along the longest axis.
 fn at_most(node: Node) -> u64 {
     elements(node).saturating_mul(node.inputs().flat_map(dims).max().unwrap_or(1))
-}
-
-/// The product of the sizes of all letters, and of the largest ellipsis.
-fn einsum(node: Node) -> Option<u64> {
-    let terms = node.text_or("equation", "").split(|&byte| byte == b'-').next()?.split(|&byte| byte == b',');
-    let mut sizes = [1; 128];
-    for (term, operand) in terms.zip(node.inputs()) {
-        let (dims, letters) = (dims(operand), term.iter().filter(|byte| byte.is_ascii_alphabetic()));
-        let before = term.iter().take_while(|&&byte| byte != b'.').filter(|byte| byte.is_ascii_alphabetic()).count();
-        let ellipsis = before..before + dims.len().checked_sub(letters.clone().count())?;
-        let named = letters.zip(dims[..ellipsis.start].iter().chain(&dims[ellipsis.end..]));
-        for (&letter, &size) in named.chain([(&b'.', &product(&dims[ellipsis]))]) {
-            sizes[letter as usize] = size.max(sizes[letter as usize]);
-        }
-    }
-    Some(product(&sizes))
 }
 
 fn dims(value: Value) -> Vec<u64> {

@@ -5,7 +5,7 @@ use indexmap::IndexSet;
 use super::{declare, listed, pin};
 use crate::infer::Inference;
 use crate::ir::{Declaration, Definition, Graph, Model, NEWEST_OPSET, OLDEST_OPSET, ScopeId, Value, ValueId};
-use crate::passes::{annotate, dce, inline, opset};
+use crate::passes::{annotate, dce, inline, legalize};
 use crate::proto::{self, Placement};
 use crate::rewrite::Ledger;
 use crate::{Error, Host, Options, Result};
@@ -106,8 +106,8 @@ fn infer_declarations(
     }
     inline::inline_functions(&mut copy, &mut Ledger::unrestricted(), host)?;
     dce::remove_dead_definitions(&mut copy, &mut Ledger::unrestricted());
-    if copy.graph.opset < OLDEST_OPSET && opset::reachable(&copy, OLDEST_OPSET, options, host)? == OLDEST_OPSET {
-        opset::convert(&mut copy, OLDEST_OPSET, options, host)?;
+    if copy.graph.opset < OLDEST_OPSET && legalize::reachable(&copy, OLDEST_OPSET, options, host)? == OLDEST_OPSET {
+        legalize::convert(&mut copy, OLDEST_OPSET, options, host)?;
     }
     if (OLDEST_OPSET..=NEWEST_OPSET).contains(&copy.graph.opset) {
         Inference::new(&mut copy.graph, &copy.opset_imports, options, host).scope(&mut copy.graph, ScopeId::MAIN)?;

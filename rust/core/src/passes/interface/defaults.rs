@@ -2,7 +2,7 @@
 
 use bstr::ByteSlice;
 
-use crate::ir::{Class, Definition, Model, Op, ScopeId, User, Value};
+use crate::ir::{Class, Definition, Model, Op, Role, ScopeId, Value};
 use crate::proto;
 
 /// A metadata entry for a result whose defaults have come to look like that habit.
@@ -45,34 +45,14 @@ fn is_weight(value: Value, relays: usize) -> bool {
     use Op::*;
     let is_matrix =
         matches!(value.definition(), Definition::Dense(tensor) if tensor.dims().len() > 1 && !tensor.is_small());
-    value.uses().any(|(user, slot)| {
-        let User::Node(reader) = user else { return false };
-        let reader = value.graph.node(reader);
-        match reader.op() {
-            BatchNormalization
-            | Conv
-            | ConvInteger
-            | ConvTranspose
-            | Gemm
-            | GroupNormalization
-            | InstanceNormalization
-            | LayerNormalization
-            | MatMul
-            | MatMulInteger
-            | RMSNormalization
-                if slot == 1 =>
-            {
-                true
-            }
-            GRU | LSTM | RNN => slot == 1 || slot == 2,
-            QLinearConv | QLinearMatMul => slot == 3,
-            op if matches!(op, Cast | DequantizeLinear | Identity | QuantizeLinear | Transpose)
-                || op.class() == Class::View =>
-            {
-                slot == 0 && relays > 0 && reader.outputs().any(|relayed| is_weight(relayed, relays - 1))
-            }
-            // A table, the left operand of a product, or the weight of a function or of a runtime's own layer.
-            op => is_matrix && (matches!(op, Einsum | Gather | Gemm | MatMul) || !op.is_standard(reader.opset())),
+    value.reads().any(|(reader, slot)| match reader.op() {
+        op if op.role(slot).is_some_and(Role::is_weight) => true,
+        op if matches!(op, Cast | DequantizeLinear | Identity | QuantizeLinear | Transpose)
+            || op.class() == Class::View =>
+        {
+            slot == 0 && relays > 0 && reader.outputs().any(|relayed| is_weight(relayed, relays - 1))
         }
+        // A table, the left operand of a product, or the weight of a function or of a runtime's own layer.
+        op => is_matrix && (matches!(op, Einsum | Gather | Gemm | MatMul) || !op.is_standard(reader.opset())),
     })
 }

@@ -1,51 +1,29 @@
 //! How each operator computes the same thing on permuted operands.
 
 use crate::ir::{
-    Class, DType, Known, Node, Op, Param, Permutation, Reason, Tensor, Value, ensure, matches, normalize_axes,
+    Class, DType, Known, Node, Op, Param, Permutation, Reason, Tensor, Trait, Value, ensure, matches, normalize_axes,
 };
+use crate::ops::axes::{Mapping, data_slots};
 use crate::rewrite::{Draft, Expr};
-use crate::rules::transpose_of;
-
-/// How the axes of a node's results relate to those of its operands.
-enum Axes {
-    Same,
-    Dropped(Vec<usize>),
-    Added(Vec<usize>),
-}
 
 /// A node that may be able to take a permutation.
 pub struct Handler<'g> {
     node: Node<'g>,
     /// Of the operands that are permuted.
     rank: usize,
-    axes: Axes,
+    axes: Mapping,
 }
 
 impl<'g> Handler<'g> {
     pub fn of(node: Node<'g>) -> Known<Self> {
-        use Op::*;
         matches(node.is_open())?;
-        let axes = match node.op() {
-            op if matches!(op.class(), Class::Unary | Class::Broadcast) => Axes::Same,
-            op if op.class() == Class::Reduce || matches!(op, ArgMax | ArgMin) => {
-                if node.keeps_dims() {
-                    Axes::Same
-                } else {
-                    Axes::Dropped(node.reduced_axes()?)
-                }
-            }
-            Squeeze => Axes::Dropped(node.squeezed_axes()?),
-            Unsqueeze => Axes::Added(node.unsqueezed_axes()?),
+        let axes = match Mapping::of(node)? {
             // onnxruntime's Gather copies only one string of each row, so there the layout matters.
-            Gather if node.input(1).rank()? == 0 && node.input(0).dtype()? != DType::STRING => {
-                Axes::Dropped(vec![node.axis_or(0)?])
-            }
-            Shape => Axes::Dropped((0..node.input(0).rank()?).collect()),
-            Concat | DequantizeLinear | Hardmax | LogSoftmax | Pad | QuantizeLinear | Resize | Slice | Softmax
-            | Split | Tile | Upsample => Axes::Same,
+            Mapping::Replaced(axis, 0) if node.input(0).dtype()? != DType::STRING => Mapping::Dropped(vec![axis]),
+            axes @ (Mapping::Same | Mapping::Dropped(_) | Mapping::Added(_)) => axes,
             _ => return Err(Reason::NO_MATCH),
         };
-        let rank = if matches!(axes, Axes::Same) { node.output() } else { node.input(0) }.rank()?;
+        let rank = if matches!(axes, Mapping::Same) { node.output() } else { node.input(0) }.rank()?;
         Ok(Self { node, rank, axes })
     }
 
@@ -54,14 +32,8 @@ impl<'g> Handler<'g> {
     pub fn rounds(&self) -> bool {
         use Op::*;
         let op = self.node.op();
-        let is_sensitive =
-            op.class() == Class::Reduce || matches!(op, Hardmax | LogSoftmax | Max | Min | Pow | Softmax);
+        let is_sensitive = op.class() == Class::Reduce || op.is(Trait::Softmax) || matches!(op, Max | Min | Pow);
         is_sensitive && !self.node.output().dtype().is_ok_and(|dtype| dtype.integer_range().is_some())
-    }
-
-    fn data_slots(&self) -> std::ops::Range<usize> {
-        let takes_all = self.node.op().class() == Class::Broadcast || self.node.op() == Op::Concat;
-        0..if takes_all { self.node.input_slots().len() } else { 1 }
     }
 
     /// Whether the node reads this input in the new layout. Constants and operands of lower rank are adapted instead.
@@ -69,7 +41,7 @@ impl<'g> Handler<'g> {
         let is_whole = |input: Value| {
             input.rank() == Ok(self.rank) && input.constant().is_err() && !(input.is_single() && self.broadcasts())
         };
-        self.data_slots().contains(&slot) && is_whole(self.node.input(slot))
+        data_slots(self.node).contains(&slot) && is_whole(self.node.input(slot))
     }
 
     fn broadcasts(&self) -> bool {
@@ -77,14 +49,14 @@ impl<'g> Handler<'g> {
     }
 
     pub fn permuted_inputs(&self) -> impl Iterator<Item = Value<'g>> {
-        self.data_slots().filter(|&slot| self.permutes(slot)).map(|slot| self.node.input(slot))
+        data_slots(self.node).filter(|&slot| self.permutes(slot)).map(|slot| self.node.input(slot))
     }
 
     pub fn output_perm(&self, input: &Permutation) -> Permutation {
         match &self.axes {
-            Axes::Same => input.clone(),
-            Axes::Dropped(axes) => input.without(axes),
-            Axes::Added(axes) => input.with(axes),
+            Mapping::Dropped(axes) => input.without(axes),
+            Mapping::Added(axes) => input.with(axes),
+            _ => input.clone(),
         }
     }
 
@@ -92,9 +64,9 @@ impl<'g> Handler<'g> {
     pub fn input_perm(&self, output: &Permutation) -> Option<Permutation> {
         match &self.axes {
             _ if self.node.op() == Op::Shape => None,
-            Axes::Same => Some(output.clone()),
-            Axes::Dropped(axes) => Some(output.with(axes)),
-            Axes::Added(axes) => Some(output.without(axes)),
+            Mapping::Dropped(axes) => Some(output.with(axes)),
+            Mapping::Added(axes) => Some(output.without(axes)),
+            _ => Some(output.clone()),
         }
     }
 
@@ -103,7 +75,7 @@ impl<'g> Handler<'g> {
         use Op::*;
         let (node, place) = (self.node, input.inverse());
         let mut draft = node.draft();
-        for slot in self.data_slots().filter(|&slot| !self.permutes(slot)) {
+        for slot in data_slots(self.node).filter(|&slot| !self.permutes(slot)) {
             draft = draft.input(slot, self.adapted(node.input(slot), input)?);
         }
         let moved = |axes: Vec<usize>| axes.into_iter().map(|axis| place[axis]).collect::<Vec<_>>();
@@ -116,9 +88,9 @@ impl<'g> Handler<'g> {
             Squeeze => Ok(draft.axes(moved(node.squeezed_axes()?))),
             Unsqueeze => Ok(draft.axes(node.unsqueezed_axes()?.into_iter().map(|axis| output.inverse()[axis]))),
             ArgMax | ArgMin | Concat | Gather | Split => with_axis(draft, 0),
-            Hardmax | LogSoftmax | Softmax if node.opset() >= 13 => with_axis(draft, -1),
+            op if op.is(Trait::Softmax) && node.opset() >= 13 => with_axis(draft, -1),
             // Before opset 13 they cover all axes from `axis` on.
-            Hardmax | LogSoftmax | Softmax => {
+            op if op.is(Trait::Softmax) => {
                 matches(node.axis_or(1)? + 1 == self.rank && place[self.rank - 1] + 1 == self.rank).map(|()| draft)
             }
             DequantizeLinear | QuantizeLinear => match node.input(1).rank()? {
@@ -177,7 +149,7 @@ impl<'g> Handler<'g> {
                 return Ok(if target == padded { operand.into() } else { reshape.into() });
             }
         }
-        let own = transpose_of(self.node, operand, &perm.without(&missing));
+        let own = self.node.transposed(operand, &perm.without(&missing));
         if perm[..missing.len()].iter().all(|axis| missing.contains(axis)) {
             return Ok(own);
         }

@@ -13,9 +13,10 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::open_scopes;
 use crate::ir::{
     Attribute, Fact, Graph, Name, Node, NodeId, Op, Operation, Permutation, Place, ScopeId, User, Value, ValueId,
+    suffixed,
 };
+use crate::passes::names::{CANCEL_ACROSS_SUMS, CANCEL_TRANSPOSES};
 use crate::rewrite::{self, Ledger, Patch};
-use crate::rules::table::{CANCEL_ACROSS_SUMS, CANCEL_TRANSPOSES};
 
 pub fn cancel_transposes(graph: &mut Graph, ledger: &mut Ledger) {
     if !ledger.allows(&CANCEL_TRANSPOSES) {
@@ -101,7 +102,7 @@ fn commit(graph: &mut Graph, scope: ScopeId, region: Region) {
                 .any_producer()
                 .filter(|_| value.scope().id == scope)
                 .map_or(Place::Start(scope), |producer| Place::After(producer.id));
-            let name = suffixed(value.name());
+            let name = suffixed(value.name(), "transposed");
             operands
                 .insert(id, if perm.is_identity() { source } else { add_transpose(graph, place, source, &perm, name) });
             continue;
@@ -115,7 +116,7 @@ fn commit(graph: &mut Graph, scope: ScopeId, region: Region) {
         }
         let place = Place::After(value.any_producer().expect("the region computes it").id);
         graph.set_fact(id, permuted(value.fact(), perm));
-        graph.rename(id, suffixed(&name));
+        graph.rename(id, suffixed(&name, "transposed"));
         if !plain.is_empty() {
             let restored = add_transpose(graph, place, id, &perm.inverse(), name);
             plain.into_iter().for_each(|(user, slot)| graph.redirect(user, slot, restored));
@@ -136,10 +137,6 @@ fn commit(graph: &mut Graph, scope: ScopeId, region: Region) {
         rewrite::apply(graph, id, patch);
     }
     graph.remove_unused(freed);
-}
-
-fn suffixed(name: &Name) -> Name {
-    [name, &b"_transposed"[..]].concat().into()
 }
 
 fn permuted(fact: &Fact, perm: &Permutation) -> Fact {

@@ -7,24 +7,26 @@ use super::product::Product;
 use super::{are_named_alike, ensure_usual_type, is_named_like, lead_of, list_of, size_of, views_of};
 use crate::dim::Dim;
 use crate::ir::{DType, Known, Node, Op, Reason, Tensor, Value, ensure, matches};
-use crate::rewrite::{Draft, Expr, Patch, Rewrite};
+use crate::rewrite::{Draft, Expr, Patch, Policy, Rewrite};
 
 /// The node at which [`attention`] would find a Softmax.
 pub fn product_after(softmax: Node<'_>) -> Option<Node<'_>> {
     Weights::reader(Some(softmax).filter(|node| node.op() == Op::Softmax)?)
 }
 
-pub fn attention(product: Node) -> Rewrite {
-    let block = Block::at(product)?;
-    let attempt = |cache: Option<&Cache>, expands| block.patch(cache, expands).ok()?.checked(product).ok();
+pub fn attention(product: Node, policy: &Policy) -> Rewrite {
+    let block = Block::at(product, policy)?;
+    let attempt = |cache: Option<&Cache>, expands| block.patch(cache, expands).ok()?.checked(product, policy).ok();
     let cache = Cache::of(&block);
-    let prepared = |cache: &Cache| block.patch(Some(cache), false).and(cache.measured_ahead(product)?.checked(product));
+    let prepared =
+        |cache: &Cache| block.patch(Some(cache), false).and(cache.measured_ahead(product)?.checked(product, policy));
     let patch = cache.as_ref().and_then(|cache| attempt(Some(cache), false).or_else(|| prepared(cache).ok()));
     patch.or_else(|| attempt(None, cache.is_none())).map_or_else(|| block.patch(None, false), Ok)
 }
 
 struct Block<'g> {
     anchor: Node<'g>,
+    policy: &'g Policy,
     weights: Weights<'g>,
     /// Of the queries.
     heads: i64,
@@ -74,7 +76,7 @@ impl<'g> Cache<'g> {
 }
 
 impl<'g> Block<'g> {
-    fn at(anchor: Node<'g>) -> Known<Self> {
+    fn at(anchor: Node<'g>, policy: &'g Policy) -> Known<Self> {
         let (mixing, weights) = (Product::at(anchor)?, Weights::at(anchor.input(0))?);
         let scores = weights.logits.product;
         let operands = [scores.node.input(0), scores.node.input(1), anchor.input(1)];
@@ -114,6 +116,7 @@ impl<'g> Block<'g> {
         let heads = folded.as_ref().map_or(lead, |both| both)[HEADS].fixed();
         Ok(Self {
             anchor,
+            policy,
             weights,
             heads: heads.ok_or(Reason("its number of heads is dynamic"))?,
             is_folded: rank == 3,
@@ -193,7 +196,12 @@ impl<'g> Block<'g> {
                 (&cache.present[0].sizes[TOKENS], sum.into())
             }
         };
-        mask.operand(self.weights.is_guarded, has_heads, [(&queries.sizes[TOKENS], length(queries)?), all_keys])
+        mask.operand(
+            self.policy,
+            self.weights.is_guarded,
+            has_heads,
+            [(&queries.sizes[TOKENS], length(queries)?), all_keys],
+        )
     }
 
     /// Attention's result in the shape of the anchor's. The views that follow the anchor will undo these.

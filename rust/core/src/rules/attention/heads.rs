@@ -3,6 +3,7 @@
 use super::{MAX_STEPS, scaled, size_of};
 use crate::dim::Dim;
 use crate::ir::{Class, Known, Node, Op, Reason, Tensor, Value, matches};
+use crate::ops::axes::runs_of;
 use crate::rewrite::{Draft, Expr};
 
 pub const BATCH: usize = 0;
@@ -71,14 +72,9 @@ impl<'g> Heads<'g> {
 
     fn order_before(&self, transpose: Node) -> Known<Order> {
         let placed = self.placed(self.order);
-        let mut rest = &placed[..];
-        let mut runs = Vec::new();
-        for dim in self.value.shape()? {
-            let spans = |&count: &usize| Dim::product(rest[..count].iter().map(|&axis| &self.sizes[axis])) == *dim;
-            let count = (0..=rest.len()).find(spans).ok_or(Reason::NO_MATCH)?;
-            runs.push(rest.split_off(..count).ok_or(Reason::NO_MATCH)?);
-        }
-        matches(rest.is_empty())?;
+        let sizes: Vec<Dim> = placed.iter().map(|&axis| self.sizes[axis].clone()).collect();
+        let runs = runs_of(&sizes, self.value.shape()?).ok_or(Reason::NO_MATCH)?;
+        let runs: Vec<&[usize]> = runs.into_iter().map(|run| &placed[run]).collect();
         let units = (0..4).filter(|axis| !placed.contains(axis));
         let order: Vec<usize> = units.chain(transpose.permutation()?.inverse().apply(&runs).concat()).collect();
         order.try_into().map_err(|_| Reason::NO_MATCH)

@@ -9,9 +9,9 @@ use rustc_hash::FxHashSet;
 
 use super::{are_named_alike, is_named_like, lead_of, needs_no_expand, padded, widens};
 use crate::dim::Dim;
-use crate::infer::broadcast;
-use crate::ir::{Class, DType, Known, Node, Op, Reason, Tensor, Value, ValueId, ensure};
-use crate::rewrite::Expr;
+use crate::dim::broadcast;
+use crate::ir::{DType, Known, Node, Op, Reason, Tensor, Value, ValueId, ensure};
+use crate::rewrite::{Expr, Policy};
 
 /// In float32, adding any score to a number below this leaves that number.
 const SWALLOWS_SCORES: f64 = -1e30;
@@ -147,11 +147,11 @@ impl<'g> Mask<'g> {
 
     /// The operand for Attention. onnxruntime wants its last two axes in full, so `sizes` gives them, each as a
     /// dim and as a list of one entry. `has_heads` says whether a third axis from the end is the heads.
-    pub fn operand(&self, is_guarded: bool, has_heads: bool, sizes: [(&Dim, Expr); 2]) -> Known<Expr> {
+    pub fn operand(&self, policy: &Policy, is_guarded: bool, has_heads: bool, sizes: [(&Dim, Expr); 2]) -> Known<Expr> {
         ensure(!self.shape.is_empty(), "its mask is one number")?;
         let mut term = self.with_masked_rows_kept(is_guarded);
         let [.., queries, keys] = padded::<4>(&self.shape)?;
-        let is_full = |own: &Dim, dim: &Dim| needs_no_expand(self.near, own, dim);
+        let is_full = |own: &Dim, dim: &Dim| needs_no_expand(self.near, policy, own, dim);
         if self.shape.len() < 2 || !is_full(&queries, sizes[0].0) || !is_full(&keys, sizes[1].0) {
             let entry = |(own, (dim, size)): (Dim, (&Dim, Expr))| {
                 if is_full(&own, dim) { Tensor::list(&[1]).into() } else { size }
@@ -233,7 +233,7 @@ impl Extremes {
             | Op::ScatterND
             | Op::Sub
             | Op::Where => {}
-            op => crate::ir::matches(matches!(op.class(), Class::Move | Class::View))?,
+            op => crate::ir::matches(op.only_moves())?,
         }
         // Indices, sizes and conditions are not among its numbers.
         sources.extend(node.inputs().filter(|input| node.op() == Op::Cast || input.dtype() == value.dtype()));

@@ -12,18 +12,18 @@ mod rotary;
 pub use block::product_after;
 
 use crate::dim::Dim;
-use crate::infer::broadcast;
+use crate::dim::broadcast;
 use crate::ir::Op::{self, *};
 use crate::ir::{Class, DType, Known, Node, Reason, Value, ensure};
 use crate::rewrite::On::Ops;
-use crate::rewrite::{Expr, Rule};
+use crate::rewrite::{Expr, Policy, Rule};
 
 #[rustfmt::skip]
 pub(super) static RULES: &[Rule] = &[
-    Rule::new("rotary-embedding", Ops(&[Add, Concat]), rotary::rotary_embedding,
-        "Recognise RotaryEmbedding").rounds().writes(RotaryEmbedding, 23).patient().on_request(),
-    Rule::new("attention", Ops(&[Einsum, MatMul]), block::attention,
-        "Recognise Attention, with its cache and grouped heads").rounds().writes(Attention, 23).patient().on_request(),
+    Rule::on_request("rotary-embedding", Ops(&[Add, Concat]), rotary::rotary_embedding,
+        "Recognise RotaryEmbedding").writes(RotaryEmbedding),
+    Rule::on_request("attention", Ops(&[Einsum, MatMul]), block::attention,
+        "Recognise Attention, with its cache and grouped heads").writes(Attention),
 ];
 
 /// No pattern is followed further back than this, which keeps the rules local.
@@ -85,8 +85,8 @@ fn is_named_like(near: Node, a: &Dim, b: &Dim) -> bool {
     are_named_alike(near, std::slice::from_ref(a), std::slice::from_ref(b))
 }
 
-fn needs_no_expand(near: Node, own: &Dim, full: &Dim) -> bool {
-    own == full || (near.graph.policy.goes_by_names && is_named_like(near, own, full))
+fn needs_no_expand(near: Node, policy: &Policy, own: &Dim, full: &Dim) -> bool {
+    own == full || (policy.goes_by_names && is_named_like(near, own, full))
 }
 
 /// Whether `wide` is `narrow` after broadcasting with dims that are named like its own.

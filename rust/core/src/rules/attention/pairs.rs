@@ -4,7 +4,8 @@ use std::ops::Range;
 
 use super::{MAX_STEPS, scaled, unviewed};
 use crate::dim::Dim;
-use crate::ir::{Class, Known, Node, Op, Reason, Tensor, Value, matches};
+use crate::ir::{Known, Node, Op, Reason, Tensor, Value, matches};
+use crate::ops::axes;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Pairing {
@@ -102,16 +103,13 @@ impl Pairing {
 
 pub const UNEQUAL: &str = "the two features of a pair may be turned by different angles";
 
-/// The operand of a node that treats every place on the last axis alike, if that axis keeps its size.
+/// The operand of a node that treats every place on the last axis alike.
 fn keeping_pairs(node: Node<'_>) -> Known<Value<'_>> {
-    let source = node.optional_input(0).ok_or(Reason::NO_MATCH)?;
-    let is_last = |axis: usize| source.rank() == Ok(axis + 1);
-    let keeps = match node.op() {
-        Op::Div | Op::Mul => return scaled(node).map(|(x, _)| x),
-        Op::Gather => !is_last(node.axis_or(0)?),
-        Op::Slice => !node.slicings()?.iter().any(|cut| is_last(cut.axis)),
-        Op::Transpose => node.permutation()?.last().is_some_and(|&axis| is_last(axis)),
-        op => matches!(op, Op::Expand | Op::Tile) || matches!(op.class(), Class::Unary | Class::View),
-    };
-    matches(keeps).map(|()| source)
+    if matches!(node.op(), Op::Div | Op::Mul) {
+        return scaled(node).map(|(x, _)| x);
+    }
+    let last = |value: Value| value.rank().ok()?.checked_sub(1);
+    matches(axes::data_slots(node).len() == 1)?;
+    let source = axes::source(node, 0, last(node.output()).ok_or(Reason::NO_MATCH)?)?;
+    matches(source.is_some() && source == last(node.input(0))).map(|()| node.input(0))
 }

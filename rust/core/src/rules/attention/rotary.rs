@@ -5,7 +5,7 @@ use super::pairs::{Pairing, UNEQUAL, cut_from};
 use super::{ensure_usual_type, list_of, needs_no_expand, padded, unviewed, views_of, widens};
 use crate::dim::Dim;
 use crate::ir::{Class, Known, Node, Op, Param, Reason, Tensor, Value, ensure, matches};
-use crate::rewrite::{Expr, Patch, Rewrite};
+use crate::rewrite::{Expr, Patch, Policy, Rewrite};
 use crate::rules::in_either_order;
 
 /// A cosine and a sine for each pair of `x`.
@@ -19,16 +19,16 @@ struct Rotation<'g> {
     is_doubled: bool,
 }
 
-pub fn rotary_embedding(anchor: Node) -> Rewrite {
+pub fn rotary_embedding(anchor: Node, policy: &Policy) -> Rewrite {
     if let Ok((rotation, whole)) = Rotation::of_a_part(anchor) {
-        return rotation.patch(anchor, whole, padded(whole.shape()?)?);
+        return rotation.patch(anchor, policy, whole, padded(whole.shape()?)?);
     }
     let result = anchor.output();
     let rotation = Rotation::at(result)?;
     let views = result.readers().filter(|reader| reader.op().class() == Class::View).map(Node::output);
     let will_be_joined = views.chain([result]).flat_map(Value::readers).any(|next| Rotation::of_a_part(next).is_ok());
     matches(!will_be_joined)?;
-    rotation.patch(anchor, rotation.x, rotation.shape.clone())
+    rotation.patch(anchor, policy, rotation.x, rotation.shape.clone())
 }
 
 /// The other factor of a product in which `known` accepts one, and what it made of that.
@@ -125,7 +125,7 @@ impl<'g> Rotation<'g> {
     }
 
     /// `whole` is `x`, or has it as its first features. It is seen in `shape`.
-    fn patch(&self, anchor: Node, whole: Value<'g>, shape: [Dim; 4]) -> Rewrite {
+    fn patch(&self, anchor: Node, policy: &Policy, whole: Value<'g>, shape: [Dim; 4]) -> Rewrite {
         ensure_usual_type(whole)?;
         let order = self.order()?;
         let sizes = order.map(|axis| shape[axis].clone());
@@ -140,7 +140,7 @@ impl<'g> Rotation<'g> {
         // The batch and the tokens are read from the earliest tensor, so that the later ones can go.
         let target = vec![source.size(anchor, BATCH)?, source.size(anchor, TOKENS)?, Tensor::list(&[1]).into()];
         let target = list_of(anchor, target);
-        let table = |table| self.table(anchor, table, order, turned, &target);
+        let table = |table| self.table(anchor, policy, table, order, turned, &target);
         let mut node = anchor.make(Op::RotaryEmbedding, [input, table(self.tables[0])?, table(self.tables[1])?]);
         if self.pairing == Pairing::Interleaved {
             node = node.attribute("interleaved", 1);
@@ -172,7 +172,15 @@ impl<'g> Rotation<'g> {
     }
 
     /// A table as `[batch, tokens, pairs]`. Runtimes do not broadcast it, so it is expanded to `target` if need be.
-    fn table(&self, near: Node, table: Value, order: Order, turned: i64, target: &Expr) -> Known<Expr> {
+    fn table(
+        &self,
+        near: Node,
+        policy: &Policy,
+        table: Value,
+        order: Order,
+        turned: i64,
+        target: &Expr,
+    ) -> Known<Expr> {
         let (own, shape) = (padded::<4>(table.shape()?)?, &self.shape);
         ensure(
             own[FEATURES] == if self.is_doubled { turned } else { turned / 2 },
@@ -192,8 +200,8 @@ impl<'g> Rotation<'g> {
             result = first.param(Param::Axes, vec![-1]).param(Param::Steps, vec![step]).into();
         }
         let is_full = rank == 3
-            && needs_no_expand(near, &wanted[0], &shape[0])
-            && needs_no_expand(near, &wanted[1], &shape[order[2]]);
+            && needs_no_expand(near, policy, &wanted[0], &shape[0])
+            && needs_no_expand(near, policy, &wanted[1], &shape[order[2]]);
         Ok(if is_full { result } else { near.make(Op::Expand, [result, target.clone()]).into() })
     }
 }

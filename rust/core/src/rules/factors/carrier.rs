@@ -1,7 +1,8 @@
 //! Operators that a factor can pass, in either direction: `f(x) * scale = f(x * scale)`.
 
-use super::channels::PerChannel;
-use crate::ir::{Class, Known, Node, Op, Slicing, ensure, matches};
+use super::channels::{MISFIT, PerChannel};
+use crate::ir::{Class, Known, Node, Op, Reason, Trait, ensure, matches};
+use crate::ops::axes;
 
 #[derive(Clone, Copy)]
 pub struct Carrier<'g> {
@@ -28,8 +29,8 @@ impl<'g> Carrier<'g> {
     pub fn of(node: Node<'g>) -> Known<Self> {
         matches(node.output_slots().len() == 1)?;
         let kind = match node.op() {
-            Op::AveragePool | Op::GlobalAveragePool => Kind::Averages,
-            Op::GlobalMaxPool | Op::LeakyRelu | Op::MaxPool | Op::PRelu | Op::Relu => Kind::Compares,
+            op if op.is(Trait::Linear) => Kind::Averages,
+            op if op.is(Trait::Homogeneous) => Kind::Compares,
             op => {
                 matches(op.class() == Class::View || matches!(op, Op::Slice | Op::Transpose)).map(|()| Kind::Moves)?
             }
@@ -47,21 +48,16 @@ impl<'g> Carrier<'g> {
         let keeps_order = || numbers.values().iter().all(|&factor| factor > 0.0);
         ensure(self.kind != Kind::Compares || keeps_order(), "only a positive factor can pass a Relu or a MaxPool")?;
         let Some(trailing) = numbers.trailing() else { return Ok(numbers) };
-        let is_whole = match (node.op(), toward) {
-            (Op::LeakyRelu | Op::PRelu | Op::Relu, _) => true,
-            (Op::Transpose, Toward::Operand) => return numbers.transposed(&node.permutation()?.inverse()),
-            (Op::Transpose, Toward::Result) => return numbers.transposed(&node.permutation()?),
-            (Op::Slice, _) => {
-                let (from, to) = (operand.shape()?, result.shape()?);
-                let keeps = |Slicing { axis, step, .. }| {
-                    axis + trailing + 1 != from.len() || (step == 1 && from[axis] == to[axis])
-                };
-                node.slicings()?.into_iter().all(keeps)
-            }
-            (_, Toward::Operand) if self.kind == Kind::Moves => return numbers.reshaped(result, operand),
-            (_, Toward::Result) if self.kind == Kind::Moves => return numbers.reshaped(operand, result),
-            _ => trailing + 2 == operand.rank()?,
+        let (from, to) = if toward == Toward::Operand { (result, operand) } else { (operand, result) };
+        if node.op().class() == Class::View {
+            return numbers.reshaped(from, to);
+        }
+        let axis = from.rank()?.checked_sub(trailing + 1).ok_or(Reason(MISFIT))?;
+        let moved = match toward {
+            Toward::Operand => axes::source(node, 0, axis).ok().flatten(),
+            Toward::Result => axes::destination(node, axis).ok(),
         };
-        ensure(is_whole, "a Slice or a pool on the way works along its channels").map(|()| numbers)
+        let moved = moved.ok_or(Reason("a Slice or a pool on the way works along its channels"))?;
+        Ok(numbers.at(to.rank()? - 1 - moved))
     }
 }

@@ -1,7 +1,7 @@
 //! One number for each channel of a tensor, and where those channels are once the tensor has been rearranged.
 
-use crate::dim::Dim;
-use crate::ir::{Known, Permutation, Reason, Value, ensure};
+use crate::ir::{Known, Reason, Value, ensure};
+use crate::ops::axes;
 
 pub const MISFIT: &str = "the operand is not one value for each channel";
 const SCATTERED: &str = "its channels are not an axis of the tensor behind the view";
@@ -83,11 +83,9 @@ impl PerChannel {
         Ok(self.values.iter().copied().cycle().take(count).collect())
     }
 
-    /// For the tensor whose axis `i` is our axis `perm[i]`.
-    pub fn transposed(self, perm: &Permutation) -> Known<Self> {
-        let Some(own) = self.trailing() else { return Ok(self) };
-        let trailing = perm.iter().rev().position(|&axis| axis + own + 1 == perm.len()).ok_or(Reason(MISFIT))?;
-        Ok(Self { trailing, ..self })
+    /// The same numbers for channels that `trailing` axes follow.
+    pub fn at(self, trailing: usize) -> Self {
+        Self { trailing, ..self }
     }
 
     /// For `to`, which has the elements of our tensor `from` in the same order. One of its axes has to be that of the
@@ -96,15 +94,9 @@ impl PerChannel {
         let Some(own) = self.trailing() else { return Ok(self) };
         let (from, to) = (from.shape()?, to.shape()?);
         let axis = from.len().checked_sub(own + 1).ok_or(Reason(MISFIT))?;
-        let merged = |trailing: usize| {
-            let (size, stride) = (to[to.len() - trailing - 1].fixed()?, Dim::product(&to[to.len() - trailing..]));
-            let end = (axis + 1..=from.len()).find(|&end| Dim::product(&from[end..]) == stride)?;
-            let run = Dim::product(&from[axis + 1..end]).fixed()?;
-            let period = run.checked_mul(self.values.len() as i64)?;
-            let fits = (1..=MAX_CHANNELS as i64).contains(&size) && size.checked_rem(period) == Some(0);
-            let value = |index| self.values[(index % period / run) as usize];
-            fits.then(|| Self::new(trailing, (0..size).map(value).collect()))
-        };
-        (0..to.len()).find_map(merged).ok_or(Reason(SCATTERED))
+        let (merged, run) = axes::merged_into(from, axis, to).ok_or(Reason(SCATTERED))?;
+        let size = to[merged].fixed().filter(|&size| size <= MAX_CHANNELS as i64).ok_or(Reason(SCATTERED))?;
+        let value = |index| self.values[(index / run) as usize % self.values.len()];
+        Ok(Self::new(to.len() - 1 - merged, (0..size).map(value).collect()))
     }
 }

@@ -4,7 +4,8 @@ use super::affine::Affine;
 use super::channels::{MAX_CHANNELS, PerChannel};
 use super::scaling::Scaling;
 use super::vectors::Room;
-use crate::ir::{Known, Node, Op, Reason, Value, ensure, matches};
+use crate::ir::{Known, Node, Op, Reason, Role, Trait, Value, ensure, matches};
+use crate::ops::weights::{self, Channels};
 use crate::rewrite::Draft;
 
 /// The weight, or a normalisation's gain, is input 1, and the bias input 2.
@@ -25,22 +26,22 @@ pub fn is_inference(norm: Node) -> bool {
     norm.output_slots().len() == 1 && !norm.flag("training_mode") && norm.int("spatial") != Some(0)
 }
 
-fn float_rank(value: Value) -> Known<usize> {
-    ensure(value.dtype()?.as_float().is_some(), "the layer does not compute in float16, float32 or float64")?;
-    value.rank()
+fn ensure_floats(value: Value) -> Known<()> {
+    ensure(value.dtype()?.as_float().is_some(), "the layer does not compute in float16, float32 or float64")
 }
 
 impl<'g> Layer<'g> {
     pub fn of(node: Node<'g>) -> Known<Self> {
-        matches(match node.op() {
-            Op::Conv | Op::ConvTranspose | Op::Gemm | Op::InstanceNormalization | Op::RMSNormalization => true,
-            Op::MatMul => node.input(1).constant().is_ok(),
-            Op::BatchNormalization => is_inference(node),
-            Op::LayerNormalization => node.output_slots().len() == 1,
-            // Before this, its parameters are for groups.
-            Op::GroupNormalization => node.opset() >= 21,
-            _ => false,
-        })?;
+        let (op, is_single) = (node.op(), node.output_slots().len() == 1);
+        matches(
+            match op {
+                Op::MatMul => node.input(1).constant().is_ok(),
+                Op::BatchNormalization => is_inference(node),
+                // Before this, its parameters are for groups.
+                Op::GroupNormalization => node.opset() >= 21,
+                _ => op.role(2) == Some(Role::Bias) || op == Op::Gemm || op.role(1) == Some(Role::Gain),
+            } && is_single,
+        )?;
         Ok(Self { node })
     }
 
@@ -49,7 +50,7 @@ impl<'g> Layer<'g> {
     }
 
     pub fn is_norm(self) -> bool {
-        !matches!(self.node.op(), Op::Conv | Op::ConvTranspose | Op::Gemm | Op::MatMul)
+        self.node.op().role(1) == Some(Role::Gain)
     }
 
     /// Whether it has a bias or can be given one, a MatMul by turning into a Gemm.
@@ -61,29 +62,16 @@ impl<'g> Layer<'g> {
     }
 
     fn result(self) -> Known<Side> {
-        let (node, result) = (self.node, self.node.output());
-        let (rank, weight_rank) = (float_rank(result)?, self.weight().rank()?);
-        matches(if self.is_norm() { weight_rank == 1 } else { weight_rank >= 2 })?;
-        let (channels, axis) = match node.op() {
-            Op::ConvTranspose => (1, 1),
-            Op::Gemm => (1, usize::from(!node.flag("transB"))),
-            Op::LayerNormalization | Op::MatMul | Op::RMSNormalization => (rank.saturating_sub(1), weight_rank - 1),
-            _ => (1, 0),
-        };
-        let count = result.shape()?.get(channels).and_then(|count| usize::try_from(count.fixed()?).ok());
+        let result = self.node.output();
+        let Channels { trailing, axis } = ensure_floats(result).and_then(|()| weights::computed(self.node))?;
+        let count = result.shape()?.iter().nth_back(trailing).and_then(|count| usize::try_from(count.fixed()?).ok());
         let count = count.filter(|count| (1..=MAX_CHANNELS).contains(count)).ok_or(Reason::NO_MATCH)?;
-        Ok(Side { trailing: rank - 1 - channels, count, axis })
+        Ok(Side { trailing, count, axis })
     }
 
     fn operand(self) -> Known<Side> {
-        let (node, dims) = (self.node, self.weight().constant()?.dims());
-        matches(float_rank(self.weight())? >= 2)?;
-        let (trailing, axis) = match node.op() {
-            Op::Conv => (dims.len() - 2, 1),
-            Op::ConvTranspose => (dims.len() - 2, 0),
-            Op::Gemm => (usize::from(node.flag("transA")), usize::from(node.flag("transB"))),
-            _ => (0, dims.len() - 2),
-        };
+        let dims = self.weight().constant()?.dims();
+        let Channels { trailing, axis } = ensure_floats(self.weight()).and_then(|()| weights::summed(self.node))?;
         let count = (dims[axis] as usize).saturating_mul(self.groups(axis));
         matches((1..=MAX_CHANNELS).contains(&count)).map(|()| Side { trailing, count, axis })
     }
@@ -123,7 +111,7 @@ impl<'g> Layer<'g> {
         let bias = match (old, node.op()) {
             (None, _) if change.shift.is_none() => return Ok((fused, scaling)),
             (None, _) => PerChannel::new(0, vec![0.0]),
-            (Some(bias), Op::Gemm | Op::LayerNormalization) => {
+            (Some(bias), op) if !op.is(Trait::ChannelsFirst) => {
                 let beta = f64::from(node.float("beta").unwrap_or(1.0));
                 PerChannel::broadcast(bias, result)?.map(|bias| bias * beta)
             }

@@ -6,7 +6,6 @@
 mod affine;
 mod carrier;
 mod channels;
-mod landmarks;
 mod layer;
 mod scaling;
 mod vectors;
@@ -20,10 +19,11 @@ use vectors::Room;
 
 use super::in_either_order;
 use super::transposes::ensure_gemm_can;
-use crate::infer::broadcast;
+use crate::dim::broadcast;
 use crate::ir::{Known, Node, Op, Reason, Value, ensure, matches};
 use crate::ops::precision::{Magnifier, ensure_may_round, may_sum_exactly, passes_errors};
 use crate::rewrite::{Draft, Expr, Patch, Rewrite};
+use crate::targets::protected;
 
 /// The most nodes on a route, so that a rule's work does not grow with the graph.
 const MAX_STOPS: usize = 8;
@@ -71,7 +71,7 @@ fn route<'g>(mut value: Value<'g>, is_end: impl Fn(Stop) -> bool) -> Known<Vec<S
     let mut stops = Vec::new();
     while stops.len() < MAX_STOPS {
         let stop = Stop::at(value)?;
-        ensure(!landmarks::closes_group_norm(value), "it is part of a GroupNormalization")?;
+        ensure(!protected::closes_group_norm(value), "it is part of a GroupNormalization")?;
         stops.push(stop);
         value = match stop {
             _ if is_end(stop) => {
@@ -142,7 +142,7 @@ impl Absorber {
                 })
             }
             Stop::Factor(step) => {
-                landmarks::ensure_may_change(step)?;
+                protected::ensure_factor_may_change(step.node, step.source())?;
                 step.scaled(&change.scale.ok_or(Reason::NO_MATCH)?, &mut self.room)
             }
             Stop::Layer(layer) => {
@@ -176,7 +176,7 @@ pub fn fuse_add(node: Node) -> Rewrite {
 pub fn fuse_mul(node: Node) -> Rewrite {
     let step = Arithmetic::of(node)?;
     let route = route(step.source(), takes_factor)?;
-    landmarks::ensure_may_change(step)?;
+    protected::ensure_factor_may_change(step.node, step.source())?;
     ensure_may_merge(node, &route)?;
     Absorber::absorb(node, &route, step.affine()?)
 }
@@ -187,7 +187,7 @@ pub fn fuse_mul_before(node: Node) -> Rewrite {
     let route = route(node.input(0), |stop| !matches!(stop, Stop::Carrier(_)))?;
     let Some((&Stop::Factor(step), carriers)) = route.split_last() else { return Err(Reason::NO_MATCH) };
     layer.weight().replaceable()?;
-    landmarks::ensure_may_leave(step)?;
+    protected::ensure_factor_may_leave(step.node, step.source())?;
     ensure_may_merge(node, &[Stop::Layer(layer)])?;
     let mut scale: PerChannel = step.affine()?.scale.ok_or(Reason::NO_MATCH)?;
     let mut operand = Expr::from(step.source());

@@ -1,8 +1,8 @@
 //! Tensors that are one number throughout, and too large or too dynamic to be folded.
 
-use crate::infer::broadcast;
+use crate::dim::broadcast;
 use crate::ir::{DType, Known, Node, Op, Reason, Tensor, Value, ensure, matches};
-use crate::rewrite::{Expr, Patch, Rewrite, traps_at_load};
+use crate::rewrite::{Expr, Patch, Rewrite};
 
 /// Keeps a Sum of thousands of operands linear.
 const MAX_OPERANDS: usize = 8;
@@ -48,7 +48,6 @@ pub fn fill_last(node: Node) -> Rewrite {
     // These take their shape from the first operand alone, and a slope must not have more axes than that.
     matches(!matches!(node.op(), Op::CastLike | Op::PRelu) && (node.op() != Op::Clip || slot == 0))?;
     let scalar = element(node, slot)?;
-    ensure(!traps_at_load(filled, &scalar), "it would leave a constant divisor of 0")?;
     filled.ensure_private()?;
     let dtype = node.output().dtype()?;
     ensure(dtype.as_float().is_some() || dtype.integer_range().is_some(), "runtimes lack an Expand for its type")?;

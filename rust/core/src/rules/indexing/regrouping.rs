@@ -1,13 +1,12 @@
 //! Views on both sides of an operator that does not need them.
 
-use std::ops::Range;
-
 use super::MAX_PARTS;
 use crate::dim::Dim;
 use crate::ir::{Class, Known, Node, Op, Permutation, Reason, Value, ensure, matches};
+use crate::ops::axes::runs_of;
 use crate::rewrite::{Expr, Patch, Rewrite};
 use crate::rules::views::{view_between, view_of};
-use crate::rules::{frames_group_norm, transpose_of};
+use crate::targets::protected::{follows_recurrent_layer, frames_group_norm};
 
 /// Converters take a Transpose of this rank whatever its order.
 const COMMON_RANK: usize = 4;
@@ -51,18 +50,17 @@ pub fn view_beside_transpose(last: Node) -> Rewrite {
     let first = view_behind(transpose.input(0))?;
     transpose.input(0).ensure_private()?;
     let (source, between) = (first.input(0), first.output().shape()?);
-    let ends_layer = source.any_producer().is_some_and(|layer| layer.op().is_recurrent());
-    let is_landmark = ends_layer || frames_group_norm(last);
-    ensure(!is_landmark, "converters recognise a recurrent layer or a group norm by its views")?;
+    let is_protected = follows_recurrent_layer(first) || frames_group_norm(last);
+    ensure(!is_protected, "converters recognise a recurrent layer or a group norm by its views")?;
     let (from, to) = (source.shape()?, last.output().shape()?);
     let (sizes, order) = moved_runs(between, &transpose.permutation()?);
     let is_modest = |shape: &[Dim]| shape.len() <= between.len().max(COMMON_RANK);
     if let Some(perm) = permuting(from, &sizes, &order).filter(|_| is_modest(from)) {
-        return Ok(view_of(last, transpose_of(last, source, &perm), &perm.apply(from))?.into());
+        return Ok(view_of(last, last.transposed(source, &perm), &perm.apply(from))?.into());
     }
     let back = permuting(to, &order.apply(&sizes), &order.inverse()).filter(|_| is_modest(to));
     let back = back.ok_or(Reason("the Transpose parts axes that both Reshapes join"))?;
-    Ok(transpose_of(last, view_between(last, source, from, &back.apply(to))?, &back.inverse()).into())
+    Ok(last.transposed(view_between(last, source, from, &back.apply(to))?, &back.inverse()).into())
 }
 
 /// The sizes of the longest runs of axes that `perm` keeps together, and what it does to those. Axes of size 1 are
@@ -80,12 +78,11 @@ fn moved_runs(shape: &[Dim], perm: &Permutation) -> (Vec<Dim>, Permutation) {
 /// where converters expect the batch.
 fn permuting(shape: &[Dim], sizes: &[Dim], order: &Permutation) -> Option<Permutation> {
     let leading = shape.iter().take_while(|dim| **dim == 1).count();
-    let (mut runs, mut start) = (Vec::<Range<usize>>::new(), leading);
-    for size in sizes {
-        let end = (start + 1..=shape.len()).rfind(|&end| Dim::product(&shape[start..end]) == *size)?;
-        runs.push(std::mem::replace(&mut start, end)..end);
-    }
-    (start == shape.len()).then(|| (0..leading).chain(order.apply(&runs).into_iter().flatten()).collect())
+    // From the end, so that an axis of size 1 goes with the run before it.
+    let reversed = |dims: &[Dim]| dims.iter().rev().cloned().collect::<Vec<_>>();
+    let runs = runs_of(&reversed(&shape[leading..]), &reversed(sizes))?;
+    let runs: Vec<_> = runs.into_iter().rev().map(|run| shape.len() - run.end..shape.len() - run.start).collect();
+    Some((0..leading).chain(order.apply(&runs).into_iter().flatten()).collect())
 }
 
 /// A MatMul takes any leading axes. Several products may share the first view, as a layer's projections do.

@@ -1,0 +1,63 @@
+//! Other types for the model's inputs and outputs. The Casts that this adds often cancel those of `dtype`.
+
+use super::CONVERT_INTERFACE;
+use super::retype::{cast_for, declare_output, set_dtype};
+use crate::ir::{DType, Definition, Graph, Role, ScopeId, Tensor, User, Value, ValueId};
+use crate::report::Report;
+use crate::rewrite::Ledger;
+
+/// The inputs and outputs of one type, each once.
+fn ports_of(graph: &Graph, dtype: DType) -> Vec<ValueId> {
+    let inputs = graph.main().inputs().filter(|input| input.dtype() == Ok(dtype));
+    let outputs = graph
+        .main()
+        .declared_outputs()
+        .filter(|(value, declared)| declared.dtype().or(value.dtype().ok()) == Some(dtype));
+    let ports = inputs.chain(outputs.map(|(value, _)| value)).map(|value| value.id);
+    ports.collect::<indexmap::IndexSet<_>>().into_iter().collect()
+}
+
+/// Gives an input or an output of type `from` the type `to`. What the graph computes stays as it is.
+fn convert_port(graph: &mut Graph, id: ValueId, from: DType, to: DType) {
+    let value = graph.value(id);
+    let is_returned = |user| user == User::Output(ScopeId::MAIN);
+    let want = |(user, slot)| {
+        let takes_either = value.is_input() && takes_any_index(value, user, slot, to);
+        (user, slot, if is_returned(user) || takes_either { to } else { from })
+    };
+    let wants: Vec<_> = value.uses().map(want).collect();
+    if value.is_input() {
+        if let Definition::Dense(default) = value.definition()
+            && let Ok(numbers) = default.numbers()
+        {
+            let shape = value.fact().shape.clone();
+            graph.define(id, Definition::Dense(Tensor::from_numbers(to, default.dims(), numbers)));
+            graph.set_fact(id, crate::ir::Fact::tensor(Some(to), shape));
+        }
+        set_dtype(graph, id, to);
+    }
+    cast_for(graph, id, &wants);
+    for &(_, slot, _) in wants.iter().filter(|want| is_returned(want.0)) {
+        declare_output(graph, ScopeId::MAIN, slot, to);
+    }
+}
+
+/// Whether a use is as indices that may be of the type `to` as they are.
+fn takes_any_index(value: Value, user: User, slot: usize, to: DType) -> bool {
+    let are_indices = |node| value.graph.node(node).op().role(slot) == Some(Role::Indices);
+    matches!(to, DType::I32 | DType::I64) && matches!(user, User::Node(node) if are_indices(node))
+}
+
+pub fn convert_interface(graph: &mut Graph, io_types: &[(DType, DType)], ledger: &mut Ledger, report: &mut Report) {
+    // All are found first, so that two types can change places.
+    let changes: Vec<_> = io_types.iter().map(|&(from, to)| (from, to, ports_of(graph, from))).collect();
+    for (from, to, ports) in changes {
+        if ports.is_empty() {
+            report.warnings.push(format!("no input or output is a tensor of {from}"));
+        }
+        for port in ports.into_iter().filter(|_| from != to) {
+            let subject = |graph: &Graph| format!("{:?}", graph.value(port).name());
+            ledger.edit(graph, &CONVERT_INTERFACE, subject, |graph| convert_port(graph, port, from, to));
+        }
+    }
+}

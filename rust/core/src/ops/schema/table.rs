@@ -1,0 +1,188 @@
+//! Every operator that fastsim knows. A row reads `Class + Trait.. {slot: Role..}: operators`.
+//!
+//! A standard operator's arity and first opset come from `signatures.txt`. Others state `[inputs => most outputs]`.
+
+use super::{Class, MANY, Role, Row, Trait};
+
+macro_rules! operators {
+    ($($domain:literal {$(
+        $class:ident $(+ $trait:ident)* $({$($slot:literal: $role:ident),*})? $([$inputs:expr => $outputs:expr])?:
+            $($op:ident $(= $name:literal)?),*;
+    )*})*) => {
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+        #[allow(clippy::upper_case_acronyms)]
+        pub enum Op {
+            $($($($op,)*)*)*
+            Unknown,
+        }
+
+        /// Each operator's name and row, in the order of [`Op`].
+        pub(super) static ROWS: [(&str, Row); Op::ALL.len() + 1] = {
+            let mut rows = [("", Row::UNKNOWN); Op::ALL.len() + 1];
+            $($(
+                let row = Row {
+                    domain: $domain,
+                    class: Class::$class,
+                    traits: 0 $(| 1 << Trait::$trait as u32)*,
+                    roles: &[$($(($slot, Role::$role)),*)?],
+                    arity: operators!(arity $($inputs, $outputs)?),
+                };
+                $(rows[Op::$op as usize] = (operators!(name $op $($name)?), row);)*
+            )*)*
+            rows
+        };
+
+        impl Op {
+            pub const ALL: &[Self] = &[$($($(Self::$op,)*)*)*];
+
+            pub(super) fn look_up(domain: &[u8], name: &str) -> Self {
+                $(if domain == $domain.as_bytes() {
+                    return match name {
+                        $($(operators!(name $op $($name)?) => Self::$op,)*)*
+                        _ => Self::Unknown,
+                    };
+                })*
+                Self::Unknown
+            }
+        }
+    };
+    (name $op:ident) => { stringify!($op) };
+    (name $op:ident $name:literal) => { $name };
+    (arity) => { None };
+    (arity $inputs:expr, $outputs:expr) => { Some(super::Arity::new($inputs, $outputs)) };
+}
+
+operators! {
+    "" {
+        Unary: Abs, Asinh, BitwiseNot, Cast, CastLike, Celu, Clip, Elu, Gelu, HardSwish, Mish, Neg, Not, Selu, Softplus,
+            Swish;
+        Unary + Homogeneous: LeakyRelu, Relu;
+        Unary + Bounded: Atan, Erf, HardSigmoid, Sigmoid, Softsign, Tanh;
+        Unary + Grows: Cosh, Exp, Expm1, Sinh;
+        Unary + Truncates: Ceil, Floor, Round;
+        Unary + Compares: IsInf, IsNaN, Shrink, ThresholdedRelu;
+        Unary + Compares + Bounded: Sign;
+        Unary + Periodic: Tan;
+        Unary + Periodic + Bounded: Cos, Sin;
+        Unary + Pole: Acos, Acosh, Asin, Atanh, Reciprocal, Sqrt;
+        Unary + Pole + Bounded: Log, Log1p;
+
+        Broadcast: Add, And, BitShift, BitwiseAnd, BitwiseOr, BitwiseXor, Div, Max, Mean, Min, Mul, Or, Pow, Sub, Sum,
+            Where, Xor;
+        Broadcast + Homogeneous: PRelu;
+        Broadcast + Truncates: Mod;
+        Broadcast + Compares: Equal, Greater, GreaterOrEqual, Less, LessOrEqual;
+
+        Reduce: ReduceL2, ReduceMean, ReduceMin;
+        Reduce + PicksGreatest: ReduceMax;
+        Reduce + Grows: ReduceL1, ReduceProd, ReduceSum, ReduceSumSquare;
+        Reduce + Grows + Bounded + Pole: ReduceLogSum;
+        Reduce + Grows + Bounded + PicksGreatest: ReduceLogSumExp;
+        Light + Compares: ArgMin, NonZero;
+        Light + Compares + PicksGreatest: ArgMax, TopK;
+        Light + Compares + OptionalOutputs: Unique;
+        Light + KeepsShape + Grows: CumProd, CumSum;
+        Other + KeepsShape + Bounded + PicksGreatest + Softmax: LogSoftmax, Softmax;
+        Other + KeepsShape + Bounded + PicksGreatest + Softmax + Compares: Hardmax;
+
+        View: Flatten, Reshape, Squeeze, Unsqueeze;
+        Move: Compress, Concat, ConstantOfShape, DepthToSpace, Expand, GatherND, Identity, Pad, Slice, SpaceToDepth,
+            Split, Tile, Transpose;
+        Move + Opaque: Constant;
+        Move + KeepsShape: ReverseSequence, Trilu;
+        Move {0: Table, 1: Indices}: Gather;
+        Move {1: Indices}: GatherElements;
+        Light + KeepsShape: Scatter, ScatterElements, ScatterND;
+        Light + Truncates: Range;
+        Light + KeepsShape + OptionalOutputs {1: Setting}: Dropout;
+        Other + KeepsShape: EyeLike;
+        Other + Truncates {0: Setting, 1: Setting}: OneHot;
+        Other {1: Setting, 2: Setting}: Resize, Upsample;
+        Other: Shape, Size;
+        Random: Multinomial, RandomNormal, RandomUniform;
+        Random + KeepsShape: Bernoulli, RandomNormalLike, RandomUniformLike;
+
+        Other {1: Matrix}: MatMul, MatMulInteger;
+        Other {1: Matrix, 2: Addend}: Gemm;
+        Other: Einsum;
+        Other + ChannelsFirst {1: Kernel}: ConvInteger;
+        Other + ChannelsFirst {1: Kernel, 2: Bias}: Conv, ConvTranspose;
+        Other + ChannelsFirst {1: Kernel, 3: Bias}: DeformConv;
+        Other + Recurrent + OptionalOutputs {1: Recurrence, 2: Recurrence}: GRU, LSTM, RNN;
+        Other + Attention + Costly {3: Mask}: Attention;
+        Other + KeepsShape: RotaryEmbedding;
+
+        Light + Pool + Linear: AveragePool, GlobalAveragePool;
+        Light + Pool + Homogeneous + PicksGreatest: GlobalMaxPool;
+        Light + Pool + Homogeneous + PicksGreatest + OptionalOutputs: MaxPool;
+        Other + Pool: GlobalLpPool, LpPool;
+
+        Other + KeepsShape + Bounded: LpNormalization, MeanVarianceNormalization;
+        Other + KeepsShape + Costly: LRN;
+        Other + KeepsShape + Bounded {1: Gain}: RMSNormalization;
+        Other + KeepsShape + Bounded + ChannelsFirst {1: Gain, 2: Bias}: GroupNormalization, InstanceNormalization;
+        Other + ChannelsFirst {1: Gain, 2: Bias}: BatchNormalization;
+        Other + Bounded + Statistics + OptionalOutputs {1: Gain, 2: Bias}: LayerNormalization;
+        // onnxruntime has this in the standard domain.
+        Other + Bounded + Statistics + OptionalOutputs {1: Gain, 2: Bias} [2..=3 => 3]: SimplifiedLayerNormalization;
+
+        Other + Quantized + KeepsShape + Compares + Quantizes: QuantizeLinear;
+        Other + Quantized + KeepsShape + Dequantizes: DequantizeLinear;
+        Other + Quantized + Compares: DynamicQuantizeLinear;
+        Other + Quantized + ChannelsFirst {3: Kernel}: QLinearConv;
+        Other + Quantized {3: Matrix}: QLinearMatMul;
+
+        Other + Samples: AffineGrid, GridSample;
+        Other + Samples + Costly: MaxRoiPool, RoiAlign;
+        Other + Samples + Compares: NonMaxSuppression;
+        Other + Grows + Costly: Det, DFT, STFT;
+
+        Other + ControlFlow + Wraps: If, Loop, Scan;
+        Other + Opaque + Wraps: Optional, SequenceConstruct, SequenceInsert, SplitToSequence;
+        Other + Opaque: ConcatFromSequence, OptionalGetElement, OptionalHasElement, SequenceAt;
+        Other: SequenceEmpty, SequenceErase, SequenceLength;
+
+        Other + Opaque: BitCast, BlackmanWindow, HammingWindow, HannWindow, MelWeightMatrix, Pack, TfIdfVectorizer,
+            Unpack;
+        Other + Opaque + Dequantizes: DequantizePacked;
+        Other + Costly: CausalConvWithState, GroupedMatMul, LinearAttention;
+        Other + OptionalOutputs: SoftmaxCrossEntropyLoss;
+        Other: CenterCropPad, Col2Im, GeGLU, ImageDecoder, LogCumSumExp, MaxUnpool, NegativeLogLikelihoodLoss,
+            RegexFullMatch, StringConcat, StringNormalizer, StringSplit, SwiGLU, TensorScatter;
+    }
+    "com.microsoft" {
+        Other + KeepsShape [1..=2 => 1]: BiasGelu, FastGelu, OrtGelu = "Gelu", QuickGelu;
+        Other + KeepsShape [2..=2 => 1]: BiasSoftmax;
+        Other + KeepsShape [4..=4 => 1]: OrtRotaryEmbedding = "RotaryEmbedding";
+        Other + KeepsShape + LacksHalf [1..=1 => 1]: Inverse;
+        Other + KeepsShape + Opaque [3..=3 => 1]: BiasAdd, GroupNorm;
+        Other + KeepsShape + Opaque [3..=5 => 2]: SkipGroupNorm;
+        Other + KeepsShape + Opaque [3..=MANY => 1]: MoE, QMoE;
+        Other + Opaque [2..=2 => 1]: BiasSplitGelu;
+        Other + Samples [2..=2 => 1]: OrtGridSample = "GridSample";
+
+        Other + Costly {1: Matrix} [2..=2 => 1]: FusedMatMul;
+        Other + LacksHalf {1: Matrix} [2..=2 => 1]: TransposeMatMul;
+        Other {1: Matrix} [2..=3 => 1]: GemmFastGelu;
+        Other + LacksHalf {1: Matrix} [2..=3 => 1]: FusedGemm;
+        Other + LacksHalf + ChannelsFirst {1: Kernel} [2..=4 => 1]: FusedConv;
+        Other + LacksHalf [3..=3 => 1]: MatMulBnb4;
+        Other {1: Matrix, 2: Scales} [3..=7 => 1]: MatMulNBits;
+        Other + Dequantizes {1: Indices, 2: Scales} [3..=7 => 1]: GatherBlockQuantized;
+
+        Other + Attention + Costly {5: Mask} [1..=MANY => MANY]: MultiHeadAttention, OrtAttention = "Attention";
+        Other + Attention + Costly {10: Mask, 12: Setting, 13: Setting} [1..=MANY => MANY]: GroupQueryAttention;
+        Other [1..=MANY => MANY]: EmbedLayerNormalization;
+        Other + Statistics + OptionalOutputs {2: Gain} [1..=MANY => MANY]: SkipLayerNormalization,
+            SkipSimplifiedLayerNormalization;
+
+        Other + Quantized + KeepsShape + Compares + Quantizes [2..=3 => 1]: OrtQuantizeLinear = "QuantizeLinear";
+        Other + Quantized + KeepsShape + Dequantizes [2..=3 => 1]: OrtDequantizeLinear = "DequantizeLinear";
+        Other + Quantized + Costly {1: Matrix} [3..=7 => 1]: DynamicQuantizeMatMul, MatMulIntegerToFloat;
+        Other + Quantized + Costly {3: Matrix} [1..=MANY => 1]: QGemm;
+        Other + Quantized + Costly [1..=MANY => MANY]: QAttention;
+        Other + Quantized + KeepsShape [1..=MANY => 1]: QLinearLeakyRelu, QLinearSigmoid, QLinearSoftmax;
+        Other + Quantized [1..=MANY => 1]: QLinearAdd, QLinearAveragePool, QLinearConcat, QLinearGlobalAveragePool,
+            QLinearMul, QLinearWhere;
+    }
+}

@@ -1,0 +1,65 @@
+//! The lossy steps, where the user asks for them. They are the only ones that change a model's results.
+
+use crate::floats::{self, Ranges};
+use crate::ir::{Model, NEWEST_OPSET, OLDEST_OPSET};
+use crate::options::Exclusions;
+use crate::quantize::{self, BLOCKED_OPSET};
+use crate::report::Report;
+use crate::rewrite::Ledger;
+use crate::targets::Target;
+use crate::weights::MAX_BLOCK;
+use crate::{Error, Host, Options, Result};
+
+/// onnxruntime's kernels take no smaller block.
+const MIN_BLOCK: usize = 16;
+
+pub struct Narrowing<'a> {
+    options: &'a Options,
+    host: &'a dyn Host,
+    excluded: Exclusions<'a>,
+}
+
+impl<'a> Narrowing<'a> {
+    /// This sees the model as it came, with the names that the user knows.
+    pub fn new(model: &Model, options: &'a Options, host: &'a dyn Host) -> Result<Self> {
+        let mut this = Self { options, host, excluded: Exclusions::new(&options.keep_layers) };
+        this.excluded.look_at(model);
+        this.validate(options.opset.unwrap_or(model.graph.opset)).map(|()| this)
+    }
+
+    /// Narrows a model whose values have their facts. Afterwards they need to be inferred anew.
+    pub fn run(mut self, model: &mut Model, ledger: &mut Ledger, report: &mut Report) -> Result<()> {
+        self.excluded.look_at(model);
+        if let Some(pattern) = self.excluded.first_unmatched() {
+            let option = self.host.phrase("{keep_layers}");
+            return Err(Error::Option(format!("{option}: the model has no node or weight {pattern:?}")));
+        }
+        self.validate(model.graph.opset)?;
+        let ranges = &mut Ranges::default();
+        floats::convert(&mut model.graph, self.options, &self.excluded, ranges, ledger, report)?;
+        quantize::quantize(model, self.options, &self.excluded, ranges, ledger, report)?;
+        floats::convert_interface(&mut model.graph, &self.options.io_types, ledger, report);
+        Ok(())
+    }
+
+    fn validate(&self, opset: i64) -> Result<()> {
+        let (quantizes, block) = (self.options.quantize.is_some(), self.options.block_size);
+        let phrase = |sentence| self.host.phrase(sentence);
+        let cause = if quantizes && opset < BLOCKED_OPSET && !Target::of(self.options).has_runtime_operators {
+            let remedy =
+                phrase("add {opset=21} for standard ONNX, or {target=onnxruntime} for that runtime's operators");
+            format!("opset {opset} has no weights in blocks; {remedy}")
+        } else if !(OLDEST_OPSET..=NEWEST_OPSET).contains(&opset) {
+            let remedy = phrase("{opset} converts a model first");
+            format!("types can be changed from opset {OLDEST_OPSET} to {NEWEST_OPSET}, and not at {opset}; {remedy}")
+        } else if quantizes && !(block.is_power_of_two() && (MIN_BLOCK..=MAX_BLOCK).contains(&block)) {
+            format!(
+                "{} must be a power of two from {MIN_BLOCK} to {MAX_BLOCK}, and not {block}",
+                phrase("{block_size}")
+            )
+        } else {
+            return Ok(());
+        };
+        Err(Error::Option(cause))
+    }
+}

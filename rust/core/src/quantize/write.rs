@@ -1,0 +1,113 @@
+//! A quantized weight in the graph: its tensors, and the nodes that read them.
+
+use super::readers::{Reader, Use};
+use crate::Result;
+use crate::ir::{Attribute, DType, Graph, Name, Node, Op, Operation, Param, Tensor, Value, ValueId, suffixed};
+use crate::rewrite::{self, Draft, Expr};
+use crate::weights::{Bits, Floats, Packing, Quantizer, Scheme};
+
+/// How one weight is stored.
+pub struct Plan {
+    pub scheme: Scheme,
+    pub packing: Packing,
+    pub matrix: Floats,
+    pub scales: DType,
+    /// Of each row of the matrix.
+    pub importance: Option<Vec<f32>>,
+}
+
+impl Plan {
+    /// The codes, the scales, and the zero points if there are any.
+    pub fn tensors(&self, weight: Value, readers: &[Reader]) -> Result<Vec<Tensor>> {
+        let (Scheme { bits, block, .. }, Floats { rows, columns, .. }) = (self.scheme, &self.matrix);
+        let (columns, blocks, block_bytes) =
+            (*columns as i64, rows.div_ceil(block) as i64, (block * bits.count() / 8) as i64);
+        let (dtype, dims) = if self.packing == Packing::PaddedColumns {
+            let is_table = readers.iter().all(|reader| reader.role == Use::Table);
+            let codes = if is_table { vec![columns, blocks * block_bytes] } else { vec![columns, blocks, block_bytes] };
+            (DType::U8, [codes, vec![columns, blocks], vec![columns, (blocks + 1) / 2]])
+        } else {
+            let whole = weight.fixed_shape().expect("a weight is a constant");
+            let mut blocked = whole.clone();
+            blocked[readers[0].axis] = (whole[readers[0].axis] as u64).div_ceil(block as u64) as i64;
+            (if bits == Bits::Four { DType::U4 } else { DType::I8 }, [whole, blocked.clone(), blocked])
+        };
+        let (importance, scratch) = (self.importance.as_deref(), &weight.graph.scratch);
+        let parts = Quantizer::over(self.matrix.clone(), self.scheme, self.packing, importance, scratch)?;
+        let parts = [dtype, self.scales, dtype].into_iter().zip(dims).zip(parts).filter(|(_, data)| data.size() > 0);
+        Ok(parts.map(|((dtype, dims), data)| Tensor::new(dtype, &dims, data)).collect())
+    }
+
+    /// Replaces `weight` by its `tensors`.
+    pub fn apply(&self, graph: &mut Graph, weight: ValueId, readers: &[Reader], tensors: Vec<Tensor>) {
+        let (name, scope): (Name, _) = (graph.value(weight).name().clone(), graph.value(weight).scope().id);
+        let named = tensors.into_iter().zip(["codes", "scales", "zero_points"]);
+        let parts: Vec<_> =
+            named.map(|(tensor, part)| graph.add_constant(scope, suffixed(&name, part), tensor)).collect();
+        if self.packing == Packing::PaddedColumns {
+            for reader in readers {
+                let node = graph.node(reader.node);
+                let draft =
+                    if reader.role == Use::Table { self.lookup(node, &parts) } else { self.product(node, &parts) };
+                rewrite::apply(graph, reader.node, draft.into());
+            }
+            return;
+        }
+        let (axis, block) = (readers[0].axis as i64, self.scheme.block as i64);
+        let attributes = vec![Attribute::new("axis", axis), Attribute::new("block_size", block)];
+        let operation = Operation { attributes, ..Op::DequantizeLinear.into() };
+        let inputs: Vec<_> = parts.into_iter().map(Some).collect();
+        let restored = graph.add_simple_node(graph.value(weight).place_before_readers(), operation, &inputs, name);
+        graph.replace_value(weight, restored);
+        graph.remove_unused(vec![weight]);
+    }
+
+    fn blocked(&self, node: Node, op: Op, inputs: impl IntoIterator<Item = Expr>) -> Draft {
+        let draft = node.make(op, inputs).attribute("bits", self.scheme.bits.count() as i64);
+        draft.attribute("block_size", self.scheme.block as i64)
+    }
+
+    fn product(&self, node: Node, parts: &[ValueId]) -> Draft {
+        /// Lets onnxruntime quantize the input to eight bits as well, which is what makes the product fast.
+        const INTEGER_ARITHMETIC: i64 = 4;
+        let columns = self.matrix.columns as i64;
+        let input =
+            if node.flag("transA") { node.make(Op::Transpose, [node.input(0)]).into() } else { node.input(0).into() };
+        let inputs = std::iter::once(input).chain(parts.iter().copied().map(Expr::Existing));
+        let product = self.blocked(node, Op::MatMulNBits, inputs).attribute("accuracy_level", INTEGER_ARITHMETIC);
+        let product = product.attribute("K", self.matrix.rows as i64).attribute("N", columns);
+
+        let factor = |name| node.float(name).filter(|&factor| factor != 1.0);
+        let times = |value: Expr, factor: f32| {
+            node.make(Op::Mul, [value, Tensor::from_floats(self.scales, &[], [factor.into()]).into()])
+        };
+        match (node.optional_input(2).filter(|_| factor("beta") != Some(0.0)), factor("alpha"), factor("beta")) {
+            (None, None, _) => product,
+            (None, Some(alpha), _) => times(product.into(), alpha),
+            (Some(bias), None, None) if bias.fixed_shape() == Ok(vec![columns]) => product.input(5, bias),
+            (Some(addend), alpha, beta) => {
+                let scaled =
+                    |value: Expr, factor| if let Some(factor) = factor { times(value, factor).into() } else { value };
+                node.make(Op::Add, [scaled(product.into(), alpha), scaled(addend.into(), beta)])
+            }
+        }
+    }
+
+    fn lookup(&self, node: Node, parts: &[ValueId]) -> Draft {
+        let codes = node.graph.value(parts[0]);
+        // MatMulNBits wants an axis for the blocks, and GatherBlockQuantized does not.
+        let table = match codes.rank() {
+            Ok(2) => codes.into(),
+            _ => node.make(Op::Reshape, [Expr::from(codes), Tensor::list(&[0, -1]).into()]).into(),
+        };
+        let inputs = [table, node.input(1).into()].into_iter().chain(parts[1..].iter().copied().map(Expr::Existing));
+        let rows = self.blocked(node, Op::GatherBlockQuantized, inputs);
+        let rows = rows.attribute("gather_axis", 0).attribute("quantize_axis", 1);
+        if self.matrix.rows.is_multiple_of(self.scheme.block) {
+            return rows;
+        }
+        let last = node.input(1).rank().map_or(-1, |rank| rank as i64);
+        let unpadded = node.make(Op::Slice, [rows]).param(Param::Starts, vec![0]);
+        unpadded.param(Param::Ends, vec![self.matrix.rows as i64]).param(Param::Axes, vec![last])
+    }
+}

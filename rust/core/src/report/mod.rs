@@ -1,0 +1,62 @@
+//! What a run found and did.
+
+mod explain;
+mod notes;
+
+use std::collections::BTreeMap;
+use std::fmt::Display;
+
+use bstr::BStr;
+pub use explain::{Explainer, Explanation};
+pub use notes::Findings;
+use rustc_hash::FxHashMap;
+
+use crate::Options;
+use crate::ir::Model;
+use crate::rewrite::{Ledger, Step};
+
+#[derive(Clone, Default)]
+pub struct Report {
+    /// Nodes by operator, in all scopes and functions. Operators outside the default domain carry their domain.
+    pub before: BTreeMap<String, u64>,
+    pub after: BTreeMap<String, u64>,
+    /// How often each rule fired, in the order of the table.
+    pub rules: Vec<(String, u64)>,
+    /// What the user should know about the result.
+    pub notes: Vec<String>,
+    /// What looks wrong with the input.
+    pub warnings: Vec<String>,
+    pub sweeps: u64,
+    pub steps: u64,
+    /// Every step, if that was asked for.
+    pub trace: Vec<Step>,
+    /// The first step of each rule that fired.
+    pub examples: Vec<Step>,
+}
+
+impl Report {
+    pub(crate) fn finish(&mut self, model: &Model, ledger: &mut Ledger, options: &Options) {
+        let history = std::mem::take(&mut ledger.history);
+        for rule in ledger.rules.iter() {
+            self.rules.extend(ledger.counts.get(&rule.name).map(|&count| (rule.name.to_string(), count)));
+            self.examples.extend(history.iter().find(|step| step.rule == rule.name).cloned());
+        }
+        (self.after, self.steps) = (count_operators(model), ledger.steps);
+        self.trace = if options.trace { history } else { Vec::new() };
+    }
+}
+
+pub(crate) fn count_operators(model: &Model) -> BTreeMap<String, u64> {
+    let mut counts = FxHashMap::<(&BStr, &BStr), u64>::default();
+    for node in model.roots().flat_map(|root| model.graph.scope(root).all_nodes()) {
+        *counts.entry((node.domain(), node.op_type())).or_default() += 1;
+    }
+    let label =
+        |(domain, name): (&BStr, &BStr)| if domain.is_empty() { name.to_string() } else { format!("{domain}.{name}") };
+    counts.into_iter().map(|(op, count)| (label(op), count)).collect()
+}
+
+/// For a sentence on `count` things.
+pub fn some_of(count: usize, first: impl Display) -> String {
+    if count == 1 { first.to_string() } else { format!("{first} and {} more", count - 1) }
+}

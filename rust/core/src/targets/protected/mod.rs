@@ -1,0 +1,8 @@
+//! Protected patterns: nodes by which runtimes and converters recognise something larger, such as a norm or an
+//! attention. They stay whatever the target, since a result is often passed from one tool to the next.
+
+mod factors;
+mod views;
+
+pub use factors::{ensure_factor_may_change, ensure_factor_may_leave};
+pub use views::{closes_group_norm, ensure_views_may_merge, follows_recurrent_layer, frames_group_norm};
