@@ -410,10 +410,6 @@ impl Graph {
         self.nodes[node.index()].label = (!is_empty).then(|| label.into());
     }
 
-    pub fn set_scope_label(&mut self, scope: ScopeId, label: Label) {
-        self.scopes[scope.index()].label = label;
-    }
-
     pub fn set_fact(&mut self, value: ValueId, fact: Fact) {
         self.values[value.index()].fact = fact;
     }
