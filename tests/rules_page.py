@@ -28,11 +28,11 @@ With `--exact`, unoptimised onnxruntime on the CPU agrees bit for bit, apart fro
 
 
 def page():
-    def row(name, description, accuracy):
-        escaped = description.replace("*", "\\*")
-        return f"| `{name}` | {accuracy} | {escaped} |\n"
+    def row(rule):
+        escaped = rule.description.replace("*", "\\*")
+        return f"| `{rule.name}` | {rule.accuracy} | {escaped} |\n"
 
-    return INTRODUCTION + "".join(row(*rule) for rule in _core.rules())
+    return INTRODUCTION + "".join(map(row, _core.rules()))
 
 
 if __name__ == "__main__":

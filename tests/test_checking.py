@@ -11,9 +11,11 @@ import onnx
 import pytest
 from onnx import numpy_helper
 
-from fastsim.checking import Reference, Settings, stages
+from fastsim.checking import stages
+from fastsim.checking.reference import Reference
 from fastsim.errors import OptionError
 from fastsim.files import walks
+from fastsim.options import Request
 from fastsim.report import Check
 
 HEADER = '<ir_version: 10, opset_import: ["": 21, "com.microsoft": 1, "ai.onnx.ml": 3, "local": 1]>'
@@ -50,7 +52,9 @@ def weight(*shape: int, seed: int = 0, dtype: type = np.float32) -> np.ndarray:
 
 
 def check(original: Model, candidate: Model | None = None, **settings: Any) -> Check:
-    return Reference(original, Settings(**settings)).compare(candidate or original)
+    request = Request(check_shapes=settings.pop("shapes", None), check_runs=settings.pop("runs", 1))
+    request = request.read({f"check_{name}": value for name, value in settings.items()})
+    return Reference(original, request).compare(candidate or original)
 
 
 def tried(result: Check, name: str) -> set[str]:
@@ -82,7 +86,7 @@ def test_reports_the_largest_difference_of_each_output() -> None:
     ("dtype", "rounding", "fault"), [("float16", 2e-3, 5e-2), ("float", 1e-5, 1e-3), ("double", 1e-12, 1e-7)]
 )
 def test_default_tolerance_follows_the_type(dtype: str, rounding: float, fault: float) -> None:
-    reference = Reference(scaled(1.0, dtype), Settings())
+    reference = Reference(scaled(1.0, dtype), Request())
     rounded = reference.compare(scaled(1 + rounding, dtype))
     assert rounded.status == "passed"
     assert rounded.differences[0].largest > 0
@@ -224,7 +228,7 @@ def decoder(ids: str, mask: str, past: str, text: str = DECODER) -> Model:
     ],
 )
 def test_a_decoder_needs_no_help_and_a_dropped_mask_shows(dims: tuple[str, str, str]) -> None:
-    reference = Reference(decoder(*dims), Settings())
+    reference = Reference(decoder(*dims), Request())
     result = reference.compare(decoder(*dims))
     assert result.status == "passed", result.reason
     assert len(set(result.runs)) >= 3
@@ -263,7 +267,7 @@ def test_both_values_of_a_switch_are_tried() -> None:
     text = """g (float[N] x, bool[1] on) => (float[N] y) {
         y = If(on) <then_branch = t () => (float[N] a) { a = %s(x) }, else_branch = e () => (float[N] b) { b = %s(x) }>
     }"""
-    reference = Reference(Model(text % ("Neg", "Abs")), Settings())
+    reference = Reference(Model(text % ("Neg", "Abs")), Request())
     assert "on=True" in reference.compare(Model(text % ("Exp", "Abs"))).reason
     assert "on=False" in reference.compare(Model(text % ("Neg", "Exp"))).reason
 
@@ -331,7 +335,7 @@ def test_pickles_are_refused(tmp_path: Path) -> None:
 
 def test_a_missing_library_is_refused() -> None:
     with pytest.raises(OptionError, match="nowhere"):
-        check(scaled(1.0), custom_libraries=["./nowhere.so"])
+        Reference(scaled(1.0), Request(custom_libraries=["./nowhere.so"]))
 
 
 # Stages
@@ -378,7 +382,7 @@ def loads(monkeypatch: pytest.MonkeyPatch) -> list[int]:
 def test_stages_hold_one_layer_and_agree_with_the_whole(
     text: str, loads: list[int], monkeypatch: pytest.MonkeyPatch
 ) -> None:
-    reference = Reference(Model(text, **LAYERS), Settings(rtol=0))
+    reference = Reference(Model(text, **LAYERS), Request(check_rtol=0))
     assert loads == [len(LAYERS)]
     monkeypatch.setattr(stages, "STAGE_ELEMENTS", WIDTH * WIDTH + 10)
     assert reference.compare(Model(text, **LAYERS)).status == "passed"
@@ -392,6 +396,6 @@ def test_staged_weights_are_read_once_for_all_runs_and_leave_no_files(
     monkeypatch.setattr(stages, "STAGE_ELEMENTS", WIDTH * WIDTH)
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
     original = Model(MERGED, **LAYERS)
-    assert len(Reference(original, Settings()).compare(Model(MERGED, **LAYERS)).runs) == 6
+    assert len(Reference(original, Request()).compare(Model(MERGED, **LAYERS)).runs) == 6
     assert list(original.reads.values()) == [1, 1, 1, 1]
     assert not list(tmp_path.iterdir())

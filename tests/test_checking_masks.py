@@ -2,7 +2,8 @@
 
 import pytest
 
-from fastsim.checking import Reference, Settings
+from fastsim.checking.reference import Reference
+from fastsim.options import Request
 from test_checking import Model
 
 # The output is 1, or 2 where `odd` holds. The sizes and the mask's last sequence are there for it to look at.
@@ -43,13 +44,13 @@ ORIGINAL = PROBE % "Equal(new, never)"
     ids=["a hole", "left padding and several tokens on a cache", "left padding on an empty cache", "a masked row"],
 )
 def test_a_result_that_is_wrong_only_there_fails(case):
-    reference = Reference(Model(ORIGINAL), Settings())
+    reference = Reference(Model(ORIGINAL), Request())
     assert reference.compare(Model(ORIGINAL)).status == "passed"
     assert "differs by 1" in reference.compare(Model(PROBE % case)).reason
 
 
 def test_an_empty_cache_is_not_tried_where_it_is_ruled_out():
-    reference = Reference(Model(ORIGINAL), Settings(may_be_empty=False))
+    reference = Reference(Model(ORIGINAL), Request(nonempty_dims=True))
     assert reference.compare(Model(PROBE % "Identity(has_no_cache)")).status == "passed"
 
 
@@ -57,4 +58,4 @@ def test_a_mask_that_is_added_to_scores_hides_with_the_lowest_float():
     text = """g (float[batch, 1, seq, seq] attention_mask) => (bool[?, ?, ?, ?] y) <float k = {%s}> {
         y = Less(attention_mask, k)
     }"""
-    assert "left-padded" in Reference(Model(text % "-1e38"), Settings()).compare(Model(text % "-inf")).reason
+    assert "left-padded" in Reference(Model(text % "-1e38"), Request()).compare(Model(text % "-inf")).reason

@@ -268,7 +268,9 @@ def test_what_could_not_be_checked_is_written_and_never_passes(command, name):
 
 def test_check_catches_and_names_a_wrong_rewrite(command, monkeypatch):
     evaluate = Host.evaluate
-    monkeypatch.setattr(Host, "evaluate", lambda *args: [(dims, bytes(len(data))) for dims, data in evaluate(*args)])
+    monkeypatch.setattr(
+        Host, "evaluate", lambda *args: [it._replace(data=bytes(len(it.data))) for it in evaluate(*args)]
+    )
     files = set(os.listdir())
 
     message = command("exp.onnx out.onnx --check --json report.json", 3).err

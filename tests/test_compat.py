@@ -45,7 +45,9 @@ def model(tmp_path, monkeypatch):
 @pytest.fixture
 def _wrong_folds(monkeypatch):
     evaluate = Host.evaluate
-    monkeypatch.setattr(Host, "evaluate", lambda *args: [(dims, bytes(len(data))) for dims, data in evaluate(*args)])
+    monkeypatch.setattr(
+        Host, "evaluate", lambda *args: [it._replace(data=bytes(len(it.data))) for it in evaluate(*args)]
+    )
 
 
 def operators(model):

@@ -1,12 +1,23 @@
 """The Rust core. A file crosses as its descriptor, or on Windows its handle, which the core duplicates."""
 
 from collections.abc import Callable
-from typing import Any, final
+from typing import Literal, final
 
-from fastsim.options import Request
-from fastsim.runtime.host import Host
-
-__all__ = ["MAX_MESSAGE_BYTES", "VERSION", "Encoded", "Model", "data_locations", "rename", "rules"]
+__all__ = [
+    "MAX_MESSAGE_BYTES",
+    "VERSION",
+    "Encoded",
+    "Explanation",
+    "Model",
+    "NodeSummary",
+    "Port",
+    "Report",
+    "Rule",
+    "Step",
+    "data_locations",
+    "rename",
+    "rules",
+]
 
 VERSION: str
 MAX_MESSAGE_BYTES: int
@@ -15,15 +26,13 @@ MAX_MESSAGE_BYTES: int
 class Model:
     """A decoded and simplified model. It holds its files open, and never changes."""
 
-    def __new__(cls, source: int | bytes, request: Request, host: Host, *, rewrite: bool = True) -> Model:
-        """Without `rewrite`, only the inputs and outputs are changed as the request says."""
+    def __new__(cls, source: int | bytes, request: object, host: object, *, rewrite: bool = True) -> Model:
+        """Takes a `Request` and a `Host`. Without `rewrite`, only the inputs and outputs are changed."""
 
     @property
     def input_bytes(self) -> int: ...
-    def report(self) -> dict[str, Any]: ...
-    def explain(self, op: str) -> list[tuple[str, int, str, str]]:
-        """The operator, count, reason and an example, for each group of the nodes that are left."""
-
+    def report(self) -> Report: ...
+    def explain(self, op: str) -> list[Explanation]: ...
     def objections(self, rule: str) -> list[str]:
         """Why one rule declines, for each node that is left and of which it has something to say."""
 
@@ -51,9 +60,61 @@ class Encoded:
     def read_weight(self, index: int) -> bytes:
         """The tensor whose offset in an `indexed` model is `index`."""
 
+@final
+class Report:
+    before: dict[str, int]
+    after: dict[str, int]
+    rules: list[tuple[str, int]]
+    notes: list[str]
+    warnings: list[str]
+    sweeps: int
+    steps: int
+    trace: list[Step]  # every step, if the request asks for that
+    examples: list[Step]  # the first step of each rule
+
+@final
+class Step:
+    rule: str
+    subject: str
+    removed: list[NodeSummary]  # a node that was changed in place is both removed and added
+    added: list[NodeSummary]
+    replaced: list[tuple[Port, Port]]  # values that gave way, each with the one that is read in its place
+    is_partial: bool  # whether it touched more nodes than are listed
+    def forwarded(self) -> list[tuple[Port, Port]]:
+        """The replacements by a value that no added node computes."""
+
+    def changes(self) -> list[str]: ...
+
+@final
+class NodeSummary:
+    operator: str
+    attributes: list[str]
+    text: str  # in ONNX's text syntax
+    inputs: list[Port]
+    outputs: list[Port]
+
+@final
+class Port:
+    identity: int  # tells values apart, which names do not
+    name: str
+    form: str  # as in `float[2,?]`
+    is_constant: bool
+
+@final
+class Explanation:
+    operator: str
+    nodes: int
+    reason: str
+    example: str
+
+@final
+class Rule:
+    name: str
+    description: str
+    accuracy: Literal["exact", "rounds", "lossy"]
+
 def data_locations(source: int | bytes) -> list[bytes]: ...
 def rename(old: str, new: str) -> None:
     """As `os.replace`, but on Windows it also replaces a file that is open."""
 
-def rules() -> list[tuple[str, str, str]]:
-    """Each rule's name and description, and "exact", "rounds" or "lossy"."""
+def rules() -> list[Rule]: ...

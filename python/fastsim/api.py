@@ -1,14 +1,18 @@
-"""The public functions."""
+"""The public functions, and the run that they share with the command."""
 
 from __future__ import annotations
 
+import os
 from typing import TYPE_CHECKING, NamedTuple
 
 from fastsim import _core
-from fastsim.dispatch import carry_out
+from fastsim.errors import SaveError
+from fastsim.files import reports
 from fastsim.files.loading import GivenModel
+from fastsim.job import Observer
 from fastsim.options import OPTIONS, Options, Path, Request
 from fastsim.result import Result
+from fastsim.run import run
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -26,7 +30,32 @@ def simplify(model: GivenModel, output: Path | None = None, **options: Unpack[Op
     """
     for name in sorted(options.keys() - OPTIONS.keys()):
         raise TypeError(f"simplify() got an unexpected keyword argument {name!r}")
-    return carry_out(model, output, Request().read(options))
+    result = carry_out(model, output, Request().read(options), Observer())
+    if result._rejection:
+        raise result._rejection.error(result.report)
+    return result
+
+
+def carry_out(model: GivenModel, output: Path | None, request: Request, observer: Observer) -> Result:
+    """What the command and `simplify` both do: run on a model or on a folder, and write the page."""
+    page = None if request.html is None else reports.Page(request.spell("html"), request.html, model, output)
+    if isinstance(model, str | os.PathLike) and os.path.isdir(folder := os.path.expanduser(os.fsdecode(model))):
+        from fastsim.folders import run_folder
+
+        result: Result = run_folder(folder, output, request, observer)
+    else:
+        result = run(model, output, request, observer)
+    if page:
+        from fastsim.page.document import render
+
+        faults = result._rejection.lines if result._rejection else []
+        try:
+            page.write(render(result._name, request, result.report, result._examples(), result._remainder(), faults))
+        except SaveError as failure:
+            if not faults:
+                raise
+            faults += failure.args
+    return result
 
 
 def _describe_keywords() -> None:
@@ -53,4 +82,4 @@ class Rule(NamedTuple):
 
 def rules() -> list[Rule]:
     """Every rule that `skip` can name."""
-    return [Rule(name, description, accuracy != "exact") for name, description, accuracy in _core.rules()]
+    return [Rule(rule.name, rule.description, rule.accuracy != "exact") for rule in _core.rules()]

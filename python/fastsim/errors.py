@@ -1,19 +1,7 @@
 """The errors that fastsim raises on purpose."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING
-
-if TYPE_CHECKING:
-    from fastsim.report import Report
-    from fastsim.result import Result
-
-
-def printable(text: str) -> str:
-    """Spell out control characters, so that a name in a model cannot steer a terminal or forge a line."""
-    if text.isprintable():
-        return text
-    return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)
+from fastsim.report import Report
+from fastsim.text import printable
 
 
 class FastsimError(Exception):
@@ -42,8 +30,6 @@ class RejectedError(FastsimError):
     """There is a result, but not one that was asked for, so nothing was written."""
 
     report: Report
-    _result: Result
-    """For the page, until that is written."""
 
 
 class ForbiddenError(RejectedError):

@@ -6,13 +6,15 @@ from collections.abc import Iterator, Mapping
 from typing import Any, Literal, NamedTuple
 
 from fastsim import _core
-from fastsim.errors import printable
+from fastsim.text import counted, format_bytes, printable
 
 FORMAT_VERSION = 1
 _DRIFTS_SHOWN = 4
 
 # A line of text, and the style in which a terminal shows it.
 Line = tuple[str, str]
+# The same for the cells of a row.
+Row = tuple[list[str], str]
 
 
 class Summary(NamedTuple):
@@ -37,6 +39,13 @@ class Explanation(NamedTuple):
 
     def __str__(self) -> str:
         return f"{self.nodes} {self.operator}: {self.reason} ({'' if self.nodes == 1 else 'such as '}{self.example})"
+
+
+class Example(NamedTuple):
+    """The first step of a rule."""
+
+    step: _core.Step
+    place: str
 
 
 class Difference(NamedTuple):
@@ -132,11 +141,11 @@ def _check_to_dict(check: Check) -> dict[str, Any]:
 
 def lines(report: Report, *, verbosity: int = 0) -> Iterator[Line]:
     """Everything but the warnings."""
-    yield from _models_table(report) if report.models else _table(report.before, report.after)
+    yield from _aligned(table_rows(report), 12 if report.models else 9)
     if report.rules:
         yield "", ""
         width = max(map(len, report.rules))
-        about = {name: description for name, description, _ in _core.rules() if verbosity > 0}
+        about = {rule.name: rule.description for rule in _core.rules() if verbosity > 0}
         for rule, count in report.rules.items():
             yield f"{rule:{width}}  {count:>7,}  {about.get(rule, '')}".rstrip(), ""
     if sentences := list(remarks(report, is_verbose=verbosity > 0)):
@@ -153,32 +162,37 @@ def remarks(report: Report, *, is_verbose: bool = False) -> Iterator[Line]:
         yield _written(report), ""
 
 
-def _table(before: Summary, after: Summary) -> Iterator[Line]:
+def table_rows(report: Report) -> list[Row]:
+    """The figures of each operator, or in a folder of each model. The headings and the totals are bold."""
+    before, after = report.before, report.after
+    if report.models:
+        headings = ["Model", "Nodes before", "Nodes after", "Size before", "Size after"]
+        models = ((_model_cells(name, own), "") for name, own in report.models.items())
+        return [(headings, "bold"), *models, (_model_cells("Total", report), "bold")]
     names = sorted({*before.operators, *after.operators})
-    counts = [(printable(name), before.operators.get(name, 0), after.operators.get(name, 0)) for name in names]
-    rows = [
-        (name, f"{old:,}", f"{new:,}", new - old) for name, old, new in [*counts, ("Nodes", before.nodes, after.nodes)]
+    nodes, style = _count_row("Nodes", before.nodes, after.nodes)
+    return [
+        (["Operator", "Before", "After", "Change"], "bold"),
+        *(_count_row(name, before.operators.get(name, 0), after.operators.get(name, 0)) for name in names),
+        (nodes, f"bold {style}"),
+        (["Size", format_bytes(before.size), format_bytes(after.size), ""], "bold"),
     ]
-    width = max(len("Operator"), *(len(row[0]) for row in rows))
-    yield f"{'Operator':{width}}  {'Before':>9}  {'After':>9}  {'Change':>9}", "bold"
-    for index, (name, old, new, change) in enumerate(rows):
-        style = "green" if change < 0 else "yellow" if change else "dim"
-        text = f"{name:{width}}  {old:>9}  {new:>9}  {f'{change:+,}' if change else '':>9}"
-        yield text.rstrip(), style if index < len(counts) else f"bold {style}"
-    yield f"{'Size':{width}}  {format_bytes(before.size):>9}  {format_bytes(after.size):>9}", "bold"
 
 
-def _models_table(report: Report) -> Iterator[Line]:
-    rows = [*((printable(name), own) for name, own in report.models.items()), ("Total", report)]
-    width = max(len(name) for name, _ in rows)
+def _model_cells(name: str, report: Report) -> list[str]:
+    sides = report.before, report.after
+    return [printable(name), *(f"{side.nodes:,}" for side in sides), *(format_bytes(side.size) for side in sides)]
 
-    def line(name: str, *cells: str) -> str:
-        return "  ".join([f"{name:{width}}", *(f"{cell:>12}" for cell in cells)])
 
-    yield line("Model", "Nodes before", "Nodes after", "Size before", "Size after"), "bold"
-    for name, own in rows:
-        sizes = format_bytes(own.before.size), format_bytes(own.after.size)
-        yield line(name, f"{own.before.nodes:,}", f"{own.after.nodes:,}", *sizes), "bold" if own is report else ""
+def _count_row(name: str, old: int, new: int) -> Row:
+    style = "green" if new < old else "yellow" if new > old else "dim"
+    return [printable(name), f"{old:,}", f"{new:,}", f"{new - old:+,}" if new != old else ""], style
+
+
+def _aligned(rows: list[Row], cell_width: int) -> Iterator[Line]:
+    width = max(len(cells[0]) for cells, _ in rows)
+    for (name, *cells), style in rows:
+        yield "  ".join([name.ljust(width), *(cell.rjust(cell_width) for cell in cells)]).rstrip(), style
 
 
 def _written(report: Report) -> str:
@@ -188,17 +202,6 @@ def _written(report: Report) -> str:
     copies = len(report.files) - sum(len(own.files) for own in report.models.values())
     copied = f", and copied {counted(copies, 'other file')}" if copies else ""
     return f"Wrote {counted(len(report.models), 'model')} to {first.files[0][: -len(name)]}{copied}"
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
-
-
-def format_bytes(count: int) -> str:
-    for unit, size in (("GB", 10**9), ("MB", 10**6), ("KB", 10**3)):
-        if count >= size:
-            return f"{count / size:.1f} {unit}"
-    return f"{count} B"
 
 
 def _explanations(report: Report) -> Iterator[Line]:
@@ -233,11 +236,15 @@ def _check(check: Check | None, is_verbose: bool) -> Iterator[Line]:
     yield f"The check {check.status}.", "bold green" if check.status == "passed" else "bold red"
 
 
+def worst_first(drifts: tuple[Drift, ...]) -> list[Drift]:
+    return sorted(drifts, key=lambda it: (it.within_tolerance, it.kl is None, -it.relative))
+
+
 def _drifts(check: Check, is_verbose: bool) -> Iterator[Line]:
     if not check.drifts:
         return
     yield f"The lossless steps differ by at most {max(it.largest for it in check.differences):.3g}.", ""
-    drifts = sorted(check.drifts, key=lambda it: (it.within_tolerance, it.kl is None, -it.relative))
+    drifts = worst_first(check.drifts)
     shown = len(drifts) if is_verbose or len(drifts) == _DRIFTS_SHOWN + 1 else _DRIFTS_SHOWN
     yield from ((str(drift), "" if drift.within_tolerance else "red") for drift in drifts[:shown])
     if rest := drifts[shown:]:

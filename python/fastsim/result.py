@@ -3,19 +3,31 @@
 from __future__ import annotations
 
 import os
-from typing import TYPE_CHECKING
+from contextlib import suppress
+from typing import TYPE_CHECKING, NamedTuple
 
 from fastsim import _core
-from fastsim.errors import OptionError
+from fastsim.errors import OptionError, RejectedError
 from fastsim.files import saving
 from fastsim.files.destination import Destination
 from fastsim.files.loading import Input
 from fastsim.options import Path, Request, Weights
-from fastsim.report import Check, Explanation, Report, Summary
-from fastsim.steps import Step
+from fastsim.report import Check, Example, Explanation, Report, Summary
 
 if TYPE_CHECKING:
     import onnx
+
+
+class Rejection(NamedTuple):
+    """Why a result is not written. It becomes an error once the reports are."""
+
+    kind: type[RejectedError]
+    lines: list[str]
+
+    def error(self, report: Report) -> RejectedError:
+        error = self.kind(*self.lines)
+        error.report = report
+        return error
 
 
 class Result:
@@ -26,10 +38,8 @@ class Result:
         self._source = source
         self._request = request
         self._notes = notes
-        self._explanations = {
-            operator: tuple(Explanation(*group) for group in model.explain(operator))
-            for operator in (*request.explain, *request.forbid)
-        }
+        self._explanations = {operator: self._explain(operator) for operator in (*request.explain, *request.forbid)}
+        self._rejection: Rejection | None = None
         self._check: Check | None = None
         self._saved: saving.Saved | None = None
 
@@ -37,8 +47,11 @@ class Result:
         """Write the model. `weights` is "auto", "inline" or "external"; by default, what `simplify` was given."""
         request = self._request.read({"weights": weights})
         request.ensure_consistent()
+        self._write(Destination(path, self._source), request, lambda *_: None)
+
+    def _write(self, destination: Destination, request: Request, progress: saving.Progress) -> None:
         with saving.Transaction() as transaction:
-            transaction.stage(self._model, Destination(path, self._source), request, lambda *_: None)
+            transaction.stage(self._model, destination, request, progress)
             (self._saved,) = transaction.commit()
 
     def to_proto(self) -> onnx.ModelProto:
@@ -55,13 +68,13 @@ class Result:
         facts = self._model.report()
         saved = self._saved or saving.Saved((), self._model.encode().model_bytes, ())
         return Report(
-            before=Summary(facts["before"], self._model.input_bytes),
-            after=Summary(facts["after"], saved.size),
-            rules=dict(facts["rules"]),
+            before=Summary(facts.before, self._model.input_bytes),
+            after=Summary(facts.after, saved.size),
+            rules=dict(facts.rules),
             explanations=dict(self._explanations),
             check=self._check,
-            notes=(*facts["notes"], *self._notes, *saved.notes),
-            warnings=tuple(facts["warnings"]),
+            notes=(*facts.notes, *self._notes, *saved.notes),
+            warnings=tuple(facts.warnings),
             files=saved.files,
         )
 
@@ -71,23 +84,22 @@ class Result:
 
         return notebook.render(self.report)
 
+    def _explain(self, operator: str) -> tuple[Explanation, ...]:
+        return tuple(Explanation(it.operator, it.nodes, it.reason, it.example) for it in self._model.explain(operator))
+
     # What only the page asks for.
 
     @property
     def _name(self) -> str:
         return os.path.basename(self._source.path or "The model")
 
-    def _examples(self) -> list[Step]:
-        """The first step of each rule that fired."""
-        return [Step.read(step) for step in self._model.report()["examples"]]
+    def _examples(self) -> list[Example]:
+        return [Example(step, step.subject) for step in self._model.report().examples]
 
     def _remainder(self) -> list[Explanation]:
         """Why each node of the result is still there."""
-        names = dict.fromkeys(operator.rpartition(".")[2] for operator in self._model.report()["after"])
-        return [Explanation(*group) for name in names for group in self._explain(name)]
-
-    def _explain(self, operator: str) -> list[tuple[str, int, str, str]]:
-        try:
-            return self._model.explain(operator)
-        except OptionError:  # A new operator with a dot in its name is not found by the last part of it.
-            return []
+        groups: list[Explanation] = []
+        for name in dict.fromkeys(operator.rpartition(".")[2] for operator in self._model.report().after):
+            with suppress(OptionError):  # A new operator with a dot in its name is not found by the last part of it.
+                groups += self._explain(name)
+        return groups

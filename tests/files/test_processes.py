@@ -11,9 +11,9 @@ import pytest
 
 import fastsim
 from fastsim.files import loading, system
+from fastsim.files.destination import Destination
 from fastsim.files.saving import Transaction
 from fastsim.options import Request
-from fastsim.run import Observer, commit, simplify, stage
 from files.models import answer, assert_one_line, command, layers, names, run_command, snapshot, write
 
 # Shell redirections for a descriptor. A gone reader is a pipe that the test passes as descriptor 0.
@@ -109,19 +109,18 @@ def test_an_old_graph_is_never_read_with_new_data(source, monkeypatch):
 @pytest.mark.parametrize("is_committed", [False, True])
 def test_many_models_are_staged_before_any_is_committed(tmp_path, is_committed):
     paths = [write(layers(seed), tmp_path / f"{seed % 2}" / f"{seed}.onnx", f"{seed}.onnx.data") for seed in range(3)]
-    before, results = snapshot(tmp_path), []
+    before, saved = snapshot(tmp_path), []
     with Transaction() as transaction:
         for path in paths:
-            result, destination = simplify(path, path, Request(), Observer())
-            stage(result, destination, transaction, Observer())
-            results.append(result)
+            result = fastsim.simplify(path)
+            transaction.stage(result._model, Destination(path, result._source), Request(), lambda *_: None)
         assert before.items() < snapshot(tmp_path).items()
         if is_committed:
-            commit(results, transaction)
+            saved = transaction.commit()
     assert snapshot(tmp_path).keys() == before.keys()
     assert (snapshot(tmp_path) == before) != is_committed
     assert [answer(path) for path in paths] == [answer(layers(seed)) for seed in range(3)]
-    assert [result.report.files[:1] for result in results] == [(str(path),) * is_committed for path in paths]
+    assert [it.files[0] for it in saved] == [str(path) for path in paths if is_committed]
 
 
 def test_a_hangup_that_is_ignored_stays_ignored(source):

@@ -1,8 +1,6 @@
 """Rules as users write and save them, and rules that must be refused."""
 
 import random
-import subprocess
-import sys
 
 import onnx
 import pytest
@@ -58,21 +56,55 @@ def test_files_from_windows_and_several_files(model, tmp_path, monkeypatch, caps
         assert cause in capsys.readouterr().err
 
 
-def test_rules_do_not_import_onnx(model, tmp_path):
-    onnx.save(model, tmp_path / "in.onnx")
-    script = (
-        f"import sys, fastsim; print(fastsim.simplify('in.onnx', rules={SILU!r}).report.rules, 'onnx' in sys.modules)"
-    )
-    assert subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path, text=True) == "{'silu': 1} False\n"
+@pytest.mark.parametrize(
+    ("loose", "strict"),
+    [
+        ("y = p.Op<value_float = 2>(x)", "y = p.Op<value_float = 2.0>(x)"),
+        ("y = p.Op<value_floats = [1, 2]>(x)", "y = p.Op<value_floats = [1.0, 2.0]>(x)"),
+        ("y = p.Op<a = [1, 2.5], b = [0, inf]>(x)", "y = p.Op<a = [1.0, 2.5], b = [0.0, inf]>(x)"),
+        ("y = p.Op<a = [], value_floats = []>(x)", "y = p.Op<a: ints = [], value_floats: floats = []>(x)"),
+        ("y = p.Op<a = .5, b = -.5, c = +1, d = 1e+2>(x)", "y = p.Op<a = 0.5, b = -0.5, c = 1, d = 100.0>(x)"),
+        ("y = p.Op<a = 1>(x)<b = 2>", "y = p.Op<a = 1, b = 2>(x)"),
+        ("y = p.Op<a: int64 = 1>(x)", "y = p.Op<a: int = 1>(x)"),
+        ("y\xa0= p.Op<>(x)", "y = p.Op(x)"),
+        ("y = p.Op<a = @k>(x)", "y = p.Op<a = float[1] {3}>(x)"),
+        ("seq = Neg(x) y = p.Op(seq)", '"seq" = Neg(x) y = p.Op("seq")'),
+        ('y = p.Op<a = "} +1 # .5 <>">(x) # "}\n', 'y = p.Op<a = "} +1 # .5 <>">(x)'),
+    ],
+)
+def test_looser_forms_mean_what_the_strict_ones_do(model, loose, strict):
+    first, second = SILU.splitlines()[0], '<opset_import: ["p" : 1]> silu_to %s (x) => (y) { %s }'
+    text = first + second % ("<unused: ints, k = float[1] {3}>", loose)
+    functions = map(onnx.parser.parse_function, [first, second % ("", strict)])
+    ours, theirs = (fastsim.simplify(model, rules=rules).to_proto() for rules in (text, functions))
+    assert ours == theirs
+    assert ours.graph.node[-1].op_type == "Op"
+
+
+def test_types_and_overloads_that_onnx_reads_are_read(model):
+    assert describe(fastsim.simplify(model, rules=SILU.replace("Silu(x)", "Silu:fast(x)")).to_proto()) == "Silu(x)"
+    assert not fastsim.simplify(model, rules=SILU.replace("from (x)", "from (seq(float[N,4]) x)")).report.rules
+    listing = build("float[N,4] x", "s = SequenceConstruct(x, x) y = ConcatFromSequence<axis = 0>(s)")
+    rules = pair("join", "y = ConcatFromSequence<axis = 0>(x)", "y = Join(x)")
+    for kind, fires in [("float", True), ("int64", False)]:
+        typed = rules.replace("from (x)", f"from (seq({kind}[]) x)")
+        assert ("join" in fastsim.simplify(listing, rules=typed).report.rules) == fires
+
+
+def test_a_fault_names_its_file_and_line(model, tmp_path):
+    for old, new, line in [("(x, , k, h)", "(x k)", 7), ("(x, , k, h)", "(z)", 3), ("[1.5, 2.0]", "[1.5 2.0]", 8)]:
+        (tmp_path / "mine.txt").write_text(f"# mine\n{SILU.splitlines()[0]}\n{EVERY_FORM.replace(old, new)}")
+        with pytest.raises(fastsim.OptionError, match=rf"mine\.txt, line {line}\b"):
+            fastsim.simplify(model, rules=tmp_path / "mine.txt")
 
 
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
-        ("Mul(x, s)", "Mul(x, t)", "line 1, in silu_from: t is not defined"),
-        ("Mul(x, s)", "Mul(x s)", "line 1, in silu_from: expected `,` or `\\)`, but found `s\\)`"),
-        ("Silu(x) }", "Silu(x)", "line 2, in silu_to: expected a node or `}`, but the text ends"),
-        ("y = Mul", "s = Mul", "in silu_from: s is defined twice"),
+        ("Mul(x, s)", "Mul(x, t)", 'line 1, in silu_from: a node reads "t"'),
+        ("Mul(x, s)", "Mul(x s)", r"line 1: Expected character \)"),
+        ("Silu(x) }", "Silu(x)", "line 2: Expected"),
+        ("y = Mul", "s = Mul", 'in silu_from: the value "s" is defined more than once'),
         ("silu_to", "silo_to", "the rule silu is malformed: silu_to is missing"),
         ("silu_to", "silu_from", "the rule silu is malformed: silu_from is given twice"),
         ("silu_to", "silu", "the function silu must be named NAME_from or NAME_to"),
@@ -83,12 +115,17 @@ def test_rules_do_not_import_onnx(model, tmp_path):
         ("Sigmoid(x)", "sigmoid(x)", "did you mean Sigmoid"),
         ("Sigmoid(x)", "Elu<alfa = 1.0>(x)", "in silu_from, Elu has no attribute alfa"),
         ("Sigmoid(x)", 'Elu<alpha = "1">(x)', "Elu takes another type for alpha"),
-        ("Sigmoid(x)", "Constant<value = float[2] {1}>()", r"shape \[2\] cannot have 1 elements"),
-        ("Sigmoid(x)", "If<then_branch = g () => (z) {}>(x)", "in silu_from: .*cannot hold a subgraph"),
+        ("Sigmoid(x)", "Constant<value = float[2] {1}>()", r"float32 of dims \[2\] takes 8"),
+        ("Sigmoid(x)", "If<then_branch = g () => (x) {}>(x)", "in silu_from: .*cannot hold a subgraph"),
+        ("Silu(x)", "Silu<a = int8 {128}>(x)", "line 2, in silu_to: 128 is out of the range of int8"),
+        ("(y) { s", "(y) <float[4] z> { s", "line 1, in silu_from: z is not defined"),
         ("Silu(x)", "Silu<a = @b>(x)", "silu_to uses @b, which has no default"),
         ('"my.plugins"', '"other"', 'in silu_to, Silu needs "my.plugins" in opset_import'),
-        (SILU, "# nothing\n", "expected a name, but the text ends"),
+        (SILU, "# nothing\n", "line 1: Identifier expected"),
+        ("Silu(x) }", "Silu(x) } }", "line 2: Identifier expected"),
+        ("from (x)", "from (" + "seq(" * 10**5, "nested more than 32 deep"),
     ],
+    ids=lambda text: text[:30],
 )
 def test_a_malformed_rule_is_named(model, old, new, message):
     with pytest.raises(fastsim.OptionError, match=message):

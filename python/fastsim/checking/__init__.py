@@ -3,8 +3,3 @@
 `signature`, `sizes`, `data` and `search` find inputs; `stages` and `session` run; `comparison` judges;
 `verdict` ties them to a job.
 """
-
-from fastsim.checking.interface import Settings, Subject
-from fastsim.checking.reference import Reference
-
-__all__ = ["Reference", "Settings", "Subject"]

@@ -5,14 +5,13 @@ from __future__ import annotations
 from collections.abc import Iterator
 from contextlib import closing
 from itertools import count
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 from onnx import GraphProto, ModelProto, NodeProto, TensorProto, helper, numpy_helper
 
 from fastsim.checking.given import read_given
-from fastsim.checking.interface import Settings
 from fastsim.checking.search import Search
 from fastsim.checking.session import LoadError
 from fastsim.checking.signature import UnfeedableError
@@ -20,9 +19,7 @@ from fastsim.checking.sizes import PROMPT
 from fastsim.checking.stages import Runner
 from fastsim.errors import OptionError
 from fastsim.files import walks
-
-if TYPE_CHECKING:
-    from fastsim.run import Job
+from fastsim.job import Job
 
 _EVEN_ROWS = 8
 """So many rows in which all channels are equal join those that were seen, or a few rows would decide everything."""
@@ -48,10 +45,9 @@ def mean_squares(job: Job) -> list[tuple[str, list[float]]]:
     """For each weight of a MatMul or a Gemm that the run reaches, in proportion."""
     request = job.request
     given = None if request.calibrate is True else request.calibrate
-    settings = Settings(inputs=given, purpose="calibration")
     try:
         with closing(Runner(job.lossless().build().encode(indexed=True), request.custom_libraries)) as runner:
-            arrays = read_given(runner.model.graph, settings)
+            arrays = read_given(runner.model.graph, given, {}, "calibration")
             probes = _Prober(runner.model).probe(runner.model.graph, {})
             if not probes:
                 return []

@@ -2,17 +2,18 @@
 
 import math
 from contextlib import closing
+from typing import cast
 
 from fastsim.checking import drift
 from fastsim.checking.comparison import EXACT, Gap, Tolerance, compare, least_rtol, widest
 from fastsim.checking.given import read_given
-from fastsim.checking.interface import Settings, Subject
 from fastsim.checking.search import Search, Trial
-from fastsim.checking.session import LoadError, RunError, Values
+from fastsim.checking.session import LoadError, RunError, Subject, Values
 from fastsim.checking.signature import UnfeedableError
 from fastsim.checking.sizes import PROMPT
 from fastsim.checking.stages import Runner
 from fastsim.files import walks
+from fastsim.options import Request
 from fastsim.report import Check, Difference, Drift
 
 _REDRAWS = 12
@@ -22,18 +23,19 @@ _REDRAWS = 12
 class Reference:
     """Inputs on which the original runs, and its outputs. Any number of candidates can be compared with it."""
 
-    def __init__(self, original: Subject, settings: Settings) -> None:
-        """Runs the original. Raises OptionError if the settings do not fit it."""
-        self._libraries = settings.custom_libraries
+    def __init__(self, original: Subject, request: Request) -> None:
+        """Runs the original. Raises OptionError if the given inputs do not fit it."""
+        self._libraries = request.custom_libraries
         self._trials: list[Trial] = []
         self._lifelike = 0
         """So many of the last trials give the figures of the drift. With 0, all do."""
         try:
             with closing(Runner(original, self._libraries)) as runner:
-                self._tolerance = Tolerance(settings.rtol, settings.atol, least_rtol(runner.model))
-                search = Search(runner, read_given(runner.model.graph, settings), settings.may_be_empty)
-                self._trials = search.find(settings.runs)
-                if self._trials and settings.measures_drift:
+                self._tolerance = Tolerance(request.check_rtol, request.check_atol, least_rtol(runner.model))
+                given = read_given(runner.model.graph, request.check_inputs, request.check_shapes or {}, "check")
+                search = Search(runner, given, may_be_empty=not request.nonempty_dims)
+                self._trials = search.find(request.check_runs)
+                if self._trials and request.is_lossy:
                     lifelike = search.sample(PROMPT)
                     self._trials, self._lifelike = self._trials + lifelike, len(lifelike)
                 self._obstacle = _randomness(runner, self._trials) if self._trials else search.obstacle
@@ -48,20 +50,12 @@ class Reference:
         """Runs `candidate` on the same inputs, as if saved with a data file or without. Not to load or run fails."""
         if self._obstacle:
             return Check("unchecked", self._obstacle)
-        labels = tuple(trial.label for trial in self._trials)
-        try:
-            with closing(Runner(candidate, self._libraries, is_external)) as runner:
-                outcomes = runner.run([trial.feed for trial in self._trials])
-        except LoadError as error:
-            return Check("failed", f"the result does not load: {error}", runs=labels)
-        except OSError as error:
-            return Check("unchecked", _file_trouble(error))
-
+        passed = Check("passed", runs=tuple(trial.label for trial in self._trials))
+        if isinstance(outcomes := self._run(candidate, passed, is_external, is_lossy=False), Check):
+            return outcomes
         gaps: dict[str, list[Gap]] = {name: [] for name in self._trials[0].outputs}
         faults = []
         for trial, outcome in zip(self._trials, outcomes, strict=True):
-            if isinstance(outcome, RunError):
-                return Check("failed", f"the result does not run ({trial.label}): {outcome}", runs=labels)
             for name in gaps:
                 gap = self._gap(name, trial, outcome)
                 gaps[name].append(gap)
@@ -69,27 +63,34 @@ class Reference:
                     faults.append(f"output '{name}' {gap.fault} ({trial.label})")
         worst = {name: widest(found) for name, found in gaps.items()}
         differences = tuple(Difference(name, gap.largest, not gap.fault) for name, gap in worst.items())
-        return Check("failed", faults[0], differences, labels) if faults else Check("passed", "", differences, labels)
+        return _judged(passed._replace(differences=differences), next(iter(faults), ""))
 
     def measure(self, candidate: Subject, passed: Check, *, is_external: bool = False) -> Check:
         """Adds the drift of a lossy `candidate` to the check that its lossless steps have `passed`."""
-        try:
-            with closing(Runner(candidate, self._libraries, is_external)) as runner:
-                drift.round_every_half(runner.model.graph)
-                outcomes = runner.run([drift.retyped(trial.feed, runner.model.graph) for trial in self._trials])
-        except LoadError as error:
-            return passed._replace(status="failed", reason=f"the result does not load: {error}")
-        except OSError as error:
-            return Check("unchecked", _file_trouble(error))
-        runs = []
-        for trial, outcome in zip(self._trials, outcomes, strict=True):
-            if isinstance(outcome, RunError):
-                return passed._replace(status="failed", reason=f"the result does not run ({trial.label}): {outcome}")
-            runs.append((trial.outputs, outcome))
+        if isinstance(outcomes := self._run(candidate, passed, is_external, is_lossy=True), Check):
+            return outcomes
+        runs = list(zip((trial.outputs for trial in self._trials), outcomes, strict=True))
         found = [self._drift(name, [(old[name], new[name]) for old, new in runs]) for name in runs[0][0]]
         reason = next((f"output '{it.output}' {fault}" for it, fault in found if fault), "")
-        drifts = tuple(it for it, _ in found)
-        return passed._replace(status="failed" if reason else "passed", reason=reason, drifts=drifts)
+        return _judged(passed._replace(drifts=tuple(it for it, _ in found)), reason)
+
+    def _run(self, candidate: Subject, passed: Check, is_external: bool, *, is_lossy: bool) -> list[Values] | Check:
+        """The outputs for each trial, or the verdict if there are none."""
+        feeds = [trial.feed for trial in self._trials]
+        try:
+            with closing(Runner(candidate, self._libraries, is_external)) as runner:
+                if is_lossy:
+                    drift.round_every_half(runner.model.graph)
+                    feeds = [drift.retyped(feed, runner.model.graph) for feed in feeds]
+                outcomes = runner.run(feeds)
+        except LoadError as error:
+            return _judged(passed, f"the result does not load: {error}")
+        except OSError as error:
+            return Check("unchecked", _file_trouble(error))
+        for trial, outcome in zip(self._trials, outcomes, strict=True):
+            if isinstance(outcome, RunError):
+                return _judged(passed, f"the result does not run ({trial.label}): {outcome}")
+        return cast("list[Values]", outcomes)
 
     def _drift(self, name: str, runs: list[tuple[object, object]]) -> tuple[Drift, str]:
         is_bounded = self._tolerance.rtol is not None or self._tolerance.atol is not None
@@ -100,6 +101,10 @@ class Reference:
         if name not in outputs:
             return Gap(math.inf, "is missing")
         return compare(trial.outputs[name], outputs[name], self._tolerance)
+
+
+def _judged(passed: Check, fault: str) -> Check:
+    return passed._replace(status="failed", reason=fault) if fault else passed
 
 
 def _randomness(runner: Runner, trials: list[Trial]) -> str:

@@ -3,11 +3,10 @@
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 from onnx import ModelProto, TensorProto, TypeProto, helper
 
-from fastsim.checking.interface import Subject
 from fastsim.files.walks import is_weight, model_tensors, weight_index
 from fastsim.runtime import sessions
 
@@ -18,6 +17,19 @@ _WEIGHTS_FILE = "weights"
 _ALIGNMENT = 64 * 1024
 """Weights of at least this size are aligned to it, so that onnxruntime maps them instead of copying."""
 _SMALL_ALIGNMENT = 16
+
+
+class Subject(Protocol):
+    """A model whose weights are read on demand."""
+
+    def skeleton(self) -> bytes:
+        """A serialised ModelProto with its nodes in topological order.
+
+        Every tensor of 1 KiB or more is external, and its `offset` is an index for `read_weight`.
+        """
+
+    def read_weight(self, index: int) -> bytes:
+        """The raw little-endian bytes of one external tensor."""
 
 
 class LoadError(Exception):

@@ -13,9 +13,8 @@ from typing import NamedTuple
 from google.protobuf.message import DecodeError
 from onnx import FunctionProto, ModelProto, NodeProto, TensorProto
 
-from fastsim.checking.interface import Subject
 from fastsim.checking.scope import Scope, Source
-from fastsim.checking.session import LoadError, RunError, Session, Values
+from fastsim.checking.session import LoadError, RunError, Session, Subject, Values
 from fastsim.files import walks
 
 STAGE_ELEMENTS = 192 * 2**20

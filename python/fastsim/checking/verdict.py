@@ -1,35 +1,45 @@
 """Checks the result of a job, and finds the rewrite that is to blame for a failure."""
 
-from __future__ import annotations
-
+import re
 from bisect import bisect_left
-from typing import TYPE_CHECKING
 
 from fastsim import _core
-from fastsim.checking.interface import Settings
 from fastsim.checking.reference import Reference
 from fastsim.files.saving import wants_data_file
+from fastsim.job import Job
 from fastsim.report import Check
 
-if TYPE_CHECKING:
-    from fastsim.run import Job
+_UNREGISTERED = re.compile(r":(\w+)\(-?\d+\) is not a registered|No Op registered for (\w+)")
 
 
 def judge(job: Job, result: _core.Model) -> tuple[Check, str | None]:
-    """The verdict, and what is to blame if it is a failure."""
+    """The verdict, and what is to blame if it is a failure.
+
+    A user's rule whose operator onnxruntime lacks is not to blame, and must not hide a rule that is.
+    """
+    verdict, blame = _judge_whole(job, result)
+    if not (rules := _writers_of_missing_operator(result, verdict)):
+        return verdict, blame
+    without = job._replace(request=job.request.replace(skip=(*job.request.skip, *rules)))
+    verdict, blame = judge(without, without.build())
+    if verdict.status == "failed":
+        return verdict, blame
+    rest = verdict.reason or "all else passes the check"
+    return Check("unchecked", f"onnxruntime lacks an operator that the rule {rules[0]} writes; {rest}"), None
+
+
+def _writers_of_missing_operator(result: _core.Model, verdict: Check) -> list[str]:
+    if verdict.status != "failed" or not (missing := _UNREGISTERED.search(verdict.reason)):
+        return []
+    built_in = {rule.name for rule in _core.rules()}
+    steps = (step for step in result.report().examples if step.rule not in built_in)
+    return [step.rule for step in steps if any(node.operator in missing.groups() for node in step.added)]
+
+
+def _judge_whole(job: Job, result: _core.Model) -> tuple[Check, str | None]:
     request = job.request
-    settings = Settings(
-        inputs=request.check_inputs,
-        shapes=request.check_shapes,
-        rtol=request.check_rtol,
-        atol=request.check_atol,
-        runs=request.check_runs,
-        may_be_empty=not request.nonempty_dims,
-        custom_libraries=request.custom_libraries,
-        measures_drift=request.is_lossy,
-    )
     job.observer.stage("Running the original")
-    reference = Reference(job.build(rewrite=False).encode(indexed=True), settings)
+    reference = Reference(job.build(rewrite=False).encode(indexed=True), request)
     job.observer.stage("Running the result")
     is_external = wants_data_file(result, job.source, request.weights)
     if not request.is_lossy:
@@ -53,7 +63,7 @@ def _judge_lossless(job: Job, reference: Reference, result: _core.Model, is_exte
         return verdict, None
     if is_external and not verdict.differences and reference.compare(encoded).status == "passed":
         return verdict, f"The data file causes it: {job.request.spell('weights', ['inline'])} avoids it."
-    return verdict, _blame(job, reference, result.report()["steps"])
+    return verdict, _blame(job, reference, result.report().steps)
 
 
 def _blame(job: Job, reference: Reference, steps: int) -> str:
@@ -62,11 +72,11 @@ def _blame(job: Job, reference: Reference, steps: int) -> str:
         return reference.compare(job.build(stop_after=count).encode(indexed=True)).status == "failed"
 
     spell = job.request.spell
-    trace = job.build(stop_after=bisect_left(range(steps), True, key=fails), trace=True).report()["trace"]
+    trace = job.build(stop_after=bisect_left(range(steps), True, key=fails), trace=True).report().trace
     if not trace:
         return "No rule causes it" + (": converting the opset does." if job.request.opset else ".")
-    rule, subject = trace[-1]
+    rule, subject = trace[-1].rule, trace[-1].subject
     blame = f"The rule {rule} causes it, at {subject}: {spell('skip', [rule])} avoids it."
-    if any(name == rule and accuracy == "rounds" for name, _, accuracy in _core.rules()):
+    if any(it.name == rule and it.accuracy == "rounds" for it in _core.rules()):
         blame += f" That rule rounds, and some models magnify the last bits; {spell('exact')} turns off all such rules."
     return blame

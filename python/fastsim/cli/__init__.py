@@ -6,14 +6,16 @@ import argparse
 import gc
 import os
 from collections.abc import Sequence
+from contextlib import closing
 
 from fastsim import _core
+from fastsim.api import carry_out
 from fastsim.cli import arguments, terminal
-from fastsim.dispatch import carry_out
-from fastsim.errors import CheckError, FastsimError, OptionError, RejectedError, SaveError, printable
+from fastsim.errors import CheckError, FastsimError, OptionError, SaveError
 from fastsim.files import reports, system
 from fastsim.options import Request
-from fastsim.report import Report, lines
+from fastsim.report import lines
+from fastsim.text import printable
 
 DONE, FAILED, USAGE, CHECK_FAILED, UNCHECKED, INTERRUPTED = 0, 1, 2, 3, 4, 130
 
@@ -60,36 +62,39 @@ def _parse(argv: Sequence[str] | None) -> tuple[argparse.Namespace, Request]:
     if options.input is None and not options.list_rules:
         parser.error("IN is missing; it must come before any option that takes several values")
     if left_over:
-        from fastsim.compat import command
+        from fastsim.cli import like_onnxsim
 
-        return command.parse(argv)
+        return like_onnxsim.parse(argv)
     return options, arguments.to_request(options)
 
 
 def _list_rules() -> int:
     rules = _core.rules()
-    width = max(len(name) for name, _, _ in rules)
-    terminal.show((f"{name:{width}}  {accuracy:6}  {description}", "") for name, description, accuracy in rules)
+    width = max(len(rule.name) for rule in rules)
+    terminal.show((f"{rule.name:{width}}  {rule.accuracy:6}  {rule.description}", "") for rule in rules)
     return DONE
 
 
 def _simplify(options: argparse.Namespace, request: Request) -> int:
+    write_json = terminal.write
     if options.json not in (None, "-"):
-        reports.ensure_harmless("--json", options.json, reports.JSON, options.input, options.output, request.html)
-    observer = terminal.Terminal(-1 if options.quiet else options.verbose)
-    try:
-        report = carry_out(options.input, options.output, request, observer).report
-    except RejectedError as error:
-        try:
-            _write_json(error.report, options)
-        except SaveError as failure:
-            terminal.complain("error", str(failure))
-        raise
-    finally:
-        observer.close()
-    if options.verbose:
+        write_json = reports.Json("--json", options.json, options.input, options.output, request.html).write
+    with closing(terminal.Terminal(-1 if options.quiet else options.verbose)) as observer:
+        result = carry_out(options.input, options.output, request, observer)
+    report = result.report
+    if options.verbose and not result._rejection:
         observer.stage("Done")
-    _write_json(report, options)
+    if options.json is not None:
+        import json
+
+        try:
+            write_json(json.dumps(report.to_dict(), indent=2) + "\n")
+        except SaveError as failure:
+            if not result._rejection:
+                raise
+            terminal.complain("error", str(failure))
+    if result._rejection:
+        raise result._rejection.error(report)
     if not options.quiet:
         for warning in report.warnings:
             terminal.complain("warning", printable(warning))
@@ -99,15 +104,3 @@ def _simplify(options: argparse.Namespace, request: Request) -> int:
         terminal.complain("error", printable(f"the result could not be checked: {report.check.reason}"))
         return UNCHECKED
     return DONE
-
-
-def _write_json(report: Report, options: argparse.Namespace) -> None:
-    if options.json is None:
-        return
-    import json
-
-    text = json.dumps(report.to_dict(), indent=2) + "\n"
-    if options.json == "-":
-        terminal.write(text)
-    else:
-        reports.write("--json", options.json, reports.JSON, options.input, options.output, text)

@@ -10,9 +10,10 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, redirect_stderr, redirect_stdout, suppress
 from typing import TYPE_CHECKING, TextIO
 
-from fastsim.errors import SaveError, printable
+from fastsim.errors import SaveError
+from fastsim.job import Observer
 from fastsim.report import Line
-from fastsim.run import Observer
+from fastsim.text import printable
 
 if TYPE_CHECKING:
     from rich.progress import Progress

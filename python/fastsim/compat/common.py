@@ -5,8 +5,9 @@ from __future__ import annotations
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
 
-from fastsim.errors import CheckError, OptionError
+from fastsim.errors import OptionError
 from fastsim.files.loading import GivenModel
+from fastsim.job import Observer
 from fastsim.options import Path, Request, Shape
 from fastsim.options import readers as read
 from fastsim.result import Result
@@ -50,12 +51,11 @@ def fixed_shapes(pairs: Iterable[tuple[str, Shape]]) -> dict[str, list[int]]:
 
 def attempt(model: GivenModel, output: Path | None, request: Request) -> Result | None:
     """None if a check ran and failed. These callers get no report, so what they must know becomes a warning."""
-    try:
-        result = run(model, output, request)
-    except CheckError as error:
-        warnings.warn(f"fastsim: {error}", stacklevel=3)
-        return None
+    result = run(model, output, request, Observer())
     report = result.report
+    if result._rejection:
+        warnings.warn(f"fastsim: {result._rejection.error(report)}", stacklevel=3)
+        return None
     for warning in report.warnings:
         warnings.warn(f"fastsim: {warning}", stacklevel=3)
     if report.check and report.check.status == "unchecked":

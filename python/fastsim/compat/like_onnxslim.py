@@ -122,12 +122,10 @@ def slim(
 
 def _checking(entries: Sequence[str]) -> dict[str, Any]:
     """Each entry is `NAME:SHAPE` or `NAME:FILE.npy`."""
-    files = [entry.rpartition(":") for entry in entries if entry.endswith(".npy")]
     shapes = fixed_shapes(read.named_shapes(entry for entry in entries if not entry.endswith(".npy")))
-    return {"check_inputs": {name: _array(path) for name, _, path in files} or None, "check_shapes": shapes or None}
+    arrays = {}
+    for name, _, path in (entry.rpartition(":") for entry in entries if entry.endswith(".npy")):
+        from fastsim.files.arrays import read_npy
 
-
-def _array(path: str) -> Any:
-    from fastsim.files.arrays import read_npy
-
-    return read_npy(path)
+        arrays[name] = read_npy(path)
+    return {"check_inputs": arrays or None, "check_shapes": shapes or None}

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import re
-from typing import NamedTuple
 
 from fastsim.errors import OptionError, SaveError
 from fastsim.files import system
@@ -12,50 +11,73 @@ from fastsim.files.destination import data_of, entry, may_be_model, models_in
 from fastsim.options import Path
 
 
-class Kind(NamedTuple):
+class _ReportFile:
+    """A place for a report. It is judged at once, and again as it is written."""
+
     endings: tuple[str, ...]
     mark: bytes
     """Stands near the start of every file of ours."""
 
+    def __init__(self, option: str, given: str, model: object, output: Path | None, other: str | None = None) -> None:
+        self._option, self._given, self._path = option, given, os.path.expanduser(given)
+        paths = (it if isinstance(it, str | os.PathLike) else "" for it in (model, output))
+        self._models = [os.path.expanduser(os.fsdecode(path)) for path in paths]
+        self._ensure_harmless(other)
 
-JSON = Kind((".json",), b'"before"')
-PAGE = Kind((".html", ".htm"), b'content="fastsim')
+    def write(self, text: str) -> None:
+        # The name may by now lead to a file that the run has written.
+        self._ensure_harmless(None)
+        try:
+            with open(self._path, "w", encoding="utf-8") as file:
+                file.write(text)
+        except OSError as error:
+            raise SaveError(f"cannot write the report to {self._given}: {error.strerror}") from None
+
+    def _ensure_harmless(self, other: str | None) -> None:
+        """A slip such as `--json model.onnx` must not cost a model, and a wrong folder must not cost a run."""
+        path, problem = _real(self._given), f"{self._option} {self._given}"
+        model, output = self._models
+        source, target = model and _real(model), output and _real(output)
+        if path in (source, target):
+            raise OptionError(f"{problem} would overwrite the model")
+        if other is not None and path == _real(other) and (os.path.isfile(path) or not os.path.exists(path)):
+            raise OptionError(f"{problem} would overwrite the other report")
+        is_folder_run = os.path.isdir(source)
+        if os.path.isdir(path) or not (
+            os.path.isdir(os.path.dirname(path)) or (is_folder_run and os.path.dirname(path) == target)
+        ):
+            raise OptionError(f"{problem} must name a file in a folder that exists")
+        # Not only `path`, since a snapshot's `config.json` is a link that leads out of the folder.
+        for name in (entry(self._path), path):
+            stem = re.sub(r"[._]data(\.\d+)?$", "", name)
+            if stem != name and (stem.lower().endswith(".onnx") or (output and stem == entry(output))):
+                raise OptionError(f"{problem} has the name of a model's data file: end it in {self.endings[0]}")
+            for root in filter(None, (source, target) if is_folder_run else ()):
+                original = os.path.join(source, name.removeprefix(os.path.join(root, "")))
+                if name.startswith(os.path.join(root, "")) and os.path.isfile(original) and not self._is_ours(original):
+                    raise OptionError(f"{problem} would overwrite a file of the folder")
+        if os.path.isfile(path) and os.path.getsize(path):
+            if not path.endswith(self.endings):
+                raise OptionError(
+                    f"{problem} would overwrite a file that is not a report: end its name in {self.endings[0]}"
+                )
+            if not self._is_ours(path):
+                _ensure_no_weights(problem, path, [entry(it) for it in (self._path, path, model, output) if it])
+
+    def _is_ours(self, path: str) -> bool:
+        try:
+            with open(path, "rb") as file:
+                return self.mark in file.read(256)
+        except OSError:
+            return False
 
 
-def ensure_harmless(
-    option: str, given: str, kind: Kind, model: object, output: Path | None, other_report: str | None = None
-) -> None:
-    """A slip such as `--json model.onnx` must not cost a model, and a wrong folder must not cost a run."""
-    path, problem = _real(given), f"{option} {given}"
-    models = [
-        os.path.expanduser(os.fsdecode(it)) if isinstance(it, str | os.PathLike) else "" for it in (model, output)
-    ]
-    source, target = (it and _real(it) for it in models)
-    if path in (source, target):
-        raise OptionError(f"{problem} would overwrite the model")
-    if other_report is not None and path == _real(other_report) and (os.path.isfile(path) or not os.path.exists(path)):
-        raise OptionError(f"{problem} would overwrite the other report")
-    is_folder_run = os.path.isdir(source)
-    if os.path.isdir(path) or not (
-        os.path.isdir(os.path.dirname(path)) or (is_folder_run and os.path.dirname(path) == target)
-    ):
-        raise OptionError(f"{problem} must name a file in a folder that exists")
-    # Not only `path`, since a snapshot's `config.json` is a link that leads out of the folder.
-    for name in (entry(os.path.expanduser(given)), path):
-        stem = re.sub(r"[._]data(\.\d+)?$", "", name)
-        if stem != name and (stem.lower().endswith(".onnx") or (models[1] and stem == entry(models[1]))):
-            raise OptionError(f"{problem} has the name of a model's data file: end it in {kind.endings[0]}")
-        for root in filter(None, (source, target) if is_folder_run else ()):
-            original = os.path.join(source, name.removeprefix(os.path.join(root, "")))
-            if name.startswith(os.path.join(root, "")) and os.path.isfile(original) and not _is_ours(original, kind):
-                raise OptionError(f"{problem} would overwrite a file of the folder")
-    if os.path.isfile(path) and os.path.getsize(path):
-        if not path.endswith(kind.endings):
-            raise OptionError(
-                f"{problem} would overwrite a file that is not a report: end its name in {kind.endings[0]}"
-            )
-        if not _is_ours(path, kind):
-            _ensure_no_weights(problem, path, [entry(it) for it in (os.path.expanduser(given), path, *models) if it])
+class Json(_ReportFile):
+    endings, mark = (".json",), b'"before"'
+
+
+class Page(_ReportFile):
+    endings, mark = (".html", ".htm"), b'content="fastsim'
 
 
 def _ensure_no_weights(problem: str, path: str, places: list[str]) -> None:
@@ -74,21 +96,3 @@ def _real(path: Path) -> str:
         return system.real_path(os.path.expanduser(os.fsdecode(path)))
     except ValueError as error:
         raise OptionError(f"{path!r} is no path: {error}") from None
-
-
-def _is_ours(path: str, kind: Kind) -> bool:
-    try:
-        with open(path, "rb") as file:
-            return kind.mark in file.read(256)
-    except OSError:
-        return False
-
-
-def write(option: str, path: str, kind: Kind, model: object, output: Path | None, text: str) -> None:
-    # Again, since the name may by now lead to a file that the run has written.
-    ensure_harmless(option, path, kind, model, output)
-    try:
-        with open(os.path.expanduser(path), "w", encoding="utf-8") as file:
-            file.write(text)
-    except OSError as error:
-        raise SaveError(f"cannot write the report to {path}: {error.strerror}") from None

@@ -3,21 +3,20 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
 
-from fastsim import run
-from fastsim.errors import FastsimError, ModelError, RejectedError
+from fastsim.errors import FastsimError, ModelError
 from fastsim.files import tree
 from fastsim.folders.contents import Contents
 from fastsim.folders.mirror import Mirror
 from fastsim.folders.requests import requests_for
 from fastsim.folders.result import FolderResult
+from fastsim.job import Observer
 from fastsim.options import Path, Request
 from fastsim.result import Result
+from fastsim.run import run
 
 
-def run_folder(folder: str, output: Path | None, request: Request, observer: run.Observer) -> FolderResult:
+def run_folder(folder: str, output: Path | None, request: Request, observer: Observer) -> FolderResult:
     request.ensure_consistent()
     mirror = None if output is None else Mirror(folder, output)
     files = mirror.files if mirror else tree.list_files(folder)
@@ -30,25 +29,19 @@ def run_folder(folder: str, output: Path | None, request: Request, observer: run
     results: dict[str, Result] = {}
     for name, own_request in requests_for(paths, request).items():
         observer.stage(name)
-        with _naming(name, folder, results):
-            reusing = own_request.replace(reuse_weights=request.reuse_weights or name in reasons)
-            results[name], _ = run.simplify(paths[name], None, reusing, observer)
+        reusing = own_request.replace(reuse_weights=request.reuse_weights or name in reasons)
+        try:
+            results[name] = run(paths[name], None, reusing, observer)
+        except FastsimError as error:
+            if not isinstance(error, ModelError):  # That names its file.
+                error.args = (f"{name}: {error.args[0]}", *error.args[1:])
+            raise
+        if rejection := results[name]._rejection:
+            rejection.lines[0] = f"{name}: {rejection.lines[0]}"
+            return FolderResult(folder, results, reusing, {})
         # Saved by itself, a model has no folder to agree with.
         results[name]._request = own_request
     result = FolderResult(folder, results, request, reasons)
     if mirror:
         result._save(mirror, None, observer)
     return result
-
-
-@contextmanager
-def _naming(name: str, folder: str, earlier: dict[str, Result]) -> Iterator[None]:
-    try:
-        yield
-    except FastsimError as error:
-        if not isinstance(error, ModelError):  # That names its file.
-            error.args = (f"{name}: {error.args[0]}", *error.args[1:])
-        if isinstance(error, RejectedError):
-            error._result = FolderResult(folder, earlier | {name: error._result}, error._result._request, {})
-            error.report = error._result.report
-        raise

@@ -6,13 +6,13 @@ import filecmp
 import os
 from collections.abc import Iterable, Mapping
 
-from fastsim import run
 from fastsim.errors import ModelError, OptionError, SaveError
 from fastsim.files import system, tree
 from fastsim.files.destination import Destination, data_of, entry, models_in
 from fastsim.files.loading import is_within
 from fastsim.files.saving import Transaction
 from fastsim.folders.contents import Contents, beside, updated_configs
+from fastsim.job import Observer
 from fastsim.options import Path, Request
 from fastsim.result import Result
 
@@ -36,7 +36,7 @@ class Mirror:
     def target(self, name: str) -> str:
         return os.path.join(self.output, *name.split("/"))
 
-    def write(self, models: Mapping[str, tuple[Result, Request]], observer: run.Observer) -> list[str]:
+    def write(self, models: Mapping[str, tuple[Result, Request]], observer: Observer) -> list[str]:
         """Returns the files that were copied or updated."""
         contents = Contents(self.folder, self.files)
         data = {name: {beside(name, os.fsdecode(it)) for it in models[name][0]._source.data_files} for name in models}
@@ -67,7 +67,8 @@ class Mirror:
             self._stage_copies(others, models, neighbours, transaction, observer)
             for name, text in updated.items():
                 transaction.stage_copy(contents.path(name), self.target(name), text)
-            run.commit([models[name][0] for name in order], transaction)
+            for name, saved in zip(order, transaction.commit(), strict=True):
+                models[name][0]._saved = saved
         return [self.target(name) for name in (*others, *updated)]
 
     def _entry(self, name: str) -> str:
@@ -79,7 +80,7 @@ class Mirror:
         models: Iterable[str],
         neighbours: list[str],
         transaction: Transaction,
-        observer: run.Observer,
+        observer: Observer,
     ) -> None:
         """A copy may replace the weights of a model that is replaced too, but not of one that stays."""
         readers = {model: data_of(model) for model in neighbours}

@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 from fastsim.errors import OptionError
 from fastsim.files.loading import Input
+from fastsim.job import Job, Observer
 from fastsim.options import Request
-from fastsim.run import Job, Observer
 
 _NAMING_OPERATORS = ("keep", "explain", "forbid")
 
@@ -45,7 +45,7 @@ def _read_names(path: str, request: Request) -> _Names:
         model = Job(source, Request(), Observer()).build(rewrite=False)
     inputs = onnx.ModelProto.FromString(model.encode(indexed=True).skeleton()).graph.input
     dims = {str(dim.dim_param) for value in inputs for dim in value.type.tensor_type.shape.dim} - {"", "?"}
-    operators = {operator.rpartition(".")[2] for operator in model.report()["before"]}
+    operators = {operator.rpartition(".")[2] for operator in model.report().before}
     plugins = {operator for operator in operators if not onnx.defs.has(operator)}
     return _Names(dims.union(*map(_summands, dims)), {*request.inputs, *(str(value.name) for value in inputs)}, plugins)
 

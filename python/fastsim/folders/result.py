@@ -9,11 +9,11 @@ from typing import NoReturn
 
 from fastsim.errors import FastsimError
 from fastsim.folders.mirror import Mirror
+from fastsim.job import Observer
 from fastsim.options import Path, Request, Weights
-from fastsim.report import Check, Explanation, Report, Summary, format_bytes
+from fastsim.report import Check, Example, Explanation, Report, Summary
 from fastsim.result import Result
-from fastsim.run import Observer
-from fastsim.steps import Step
+from fastsim.text import format_bytes
 
 
 class FolderResult(Result):
@@ -26,6 +26,7 @@ class FolderResult(Result):
         self._folder = os.path.join(os.getcwd(), folder)
         self._request = request
         self._reasons = reasons
+        self._rejection = next(filter(None, (result._rejection for result in models.values())), None)
         self._copied: list[str] = []
 
     def save(self, path: Path, *, weights: Weights | None = None) -> None:
@@ -66,11 +67,11 @@ class FolderResult(Result):
             models=reports,
         )
 
-    def _examples(self) -> list[Step]:
-        found: dict[str, Step] = {}
+    def _examples(self) -> list[Example]:
+        found: dict[str, Example] = {}
         for name, result in self.models.items():
-            for step in result._examples():
-                found.setdefault(step.rule, step._replace(subject=f"{step.subject} in {name}"))
+            for step, place in result._examples():
+                found.setdefault(step.rule, Example(step, f"{place} in {name}"))
         return list(found.values())
 
     def _remainder(self) -> list[Explanation]:

@@ -7,14 +7,12 @@ from collections.abc import Callable, Iterator, Sequence
 from importlib import resources
 
 from fastsim import _core
-from fastsim.errors import RejectedError
 from fastsim.options import OPTIONS, Request
 from fastsim.page.drawing import draw
 from fastsim.page.markup import Content, Markup, join, table, tag
-from fastsim.page.notebook import models_table
-from fastsim.report import Check, Drift, Explanation, Report, counted, format_bytes
-from fastsim.result import Result
-from fastsim.steps import Step
+from fastsim.page.notebook import figures
+from fastsim.report import Check, Drift, Example, Explanation, Report, worst_first
+from fastsim.text import counted, format_bytes
 
 # Longer lists fold the rest away, and beyond the last figure leave it out.
 OPERATORS_SHOWN, ROWS_SHOWN, MAX_ROWS = 12, 8, 200
@@ -28,22 +26,24 @@ HEAD = Markup(
 )
 
 
-def render(result: Result, request: Request, rejection: RejectedError | None = None) -> str:
-    report = result.report
+def render(
+    name: str, request: Request, report: Report, examples: list[Example], left: list[Explanation], faults: Sequence[str]
+) -> str:
+    """`left` has every node of the result, and `faults` say why that was rejected, if it was."""
     style = Markup(resources.files(__package__).joinpath("style.css").read_text(encoding="utf-8"))
-    head = tag("head", HEAD, tag("title", f"{result._name}: what fastsim changed"), tag("style", style))
+    head = tag("head", HEAD, tag("title", f"{name}: what fastsim changed"), tag("style", style))
     body = tag(
         "main",
-        tag("header", tag("p", f"What fastsim {_core.VERSION} changed in"), tag("h1", result._name), _options(request)),
-        tag("div.remark.bad", (tag("p", line) for line in rejection.args[:ROWS_SHOWN])) if rejection else None,
+        tag("header", tag("p", f"What fastsim {_core.VERSION} changed in"), tag("h1", name), _options(request)),
+        tag("div.remark.bad", (tag("p", line) for line in faults[:ROWS_SHOWN])) if faults else None,
         _tiles(report, request),
         (tag("p.remark.doubtful", tag("b", "Warning: "), warning) for warning in report.warnings),
         (tag("p.remark", note) for note in report.notes),
-        _section("Models", models_table(report)) if report.models else None,
+        _section("Models", figures(report)) if report.models else None,
         _section("Operators", _operators(report)),
         _section("The check", _checks(report)) if report.check else None,
-        _section("Rewrites", _rewrites(report, result._examples())),
-        _section("What stays, and why", _remainder(result._remainder())),
+        _section("Rewrites", _rewrites(report, examples)),
+        _section("What stays, and why", _remainder(left)),
     )
     return f"<!doctype html>\n{tag('html', head, tag('body', body), lang='en')}\n"
 
@@ -119,8 +119,8 @@ def _operators(report: Report) -> Content:
 
     def row(old: int, new: int, name: str) -> Markup:
         bars = tag("span", _bar("before", old, most), _bar("after", new, most))
-        figures = tag("span.old", f"{old:,}"), tag("span.new" if new else "span.new.gone", f"{new:,}")
-        return tag("li", tag("code", name, title=name), figures, bars)
+        numbers = tag("span.old", f"{old:,}"), tag("span.new" if new else "span.new.gone", f"{new:,}")
+        return tag("li", tag("code", name, title=name), numbers, bars)
 
     legend = tag("p.legend", (tag("span", tag(f"i.bar.{side}"), side) for side in ("before", "after")))
     rows = [row(*count) for count in counts[:MAX_ROWS]]
@@ -159,7 +159,7 @@ def _check(check: Check) -> Iterator[Content]:
 
     yield check.reason and tag("p", check.reason)
     if check.drifts:
-        drifts = sorted(check.drifts, key=lambda it: (it.within_tolerance, it.kl is None, -it.relative))
+        drifts = worst_first(check.drifts)
         yield tag(
             "p.aside", "What the narrower types cost. Drift is the error's root mean square, against the output's."
         )
@@ -181,7 +181,7 @@ def _folded(headings: list[str], rows: Sequence[Sequence[Content]]) -> Iterator[
         yield tag("details", summary, table(headings, rest, ".figures"), _left_out(len(rows)))
 
 
-def _rewrites(report: Report, examples: list[Step]) -> Iterator[Content]:
+def _rewrites(report: Report, examples: list[Example]) -> Iterator[Content]:
     if not examples:
         yield tag("p", "No rule applied.")
         return
@@ -190,31 +190,31 @@ def _rewrites(report: Report, examples: list[Step]) -> Iterator[Content]:
         "Each rule that fired, with its first instance in this model. An exact rule changes no bit of any output. "
         "One that rounds gives results that are equal in real arithmetic, and may differ in their last bits.",
     )
-    known = {name: (text, accuracy) for name, text, accuracy in _core.rules()}
-    about = {step.rule: known.get(step.rule, ("One of your own rules", "yours")) for step in examples}
+    known = {rule.name: (rule.description, rule.accuracy) for rule in _core.rules()}
+    about = {step.rule: known.get(step.rule, ("One of your own rules", "yours")) for step, _ in examples}
     # What a reader has most reason to doubt comes first.
-    examples.sort(key=lambda step: (DOUBT.index(about[step.rule][1]), -report.rules[step.rule]))
-    yield tag("div.rules", (_rule(step, report.rules[step.rule], *about[step.rule]) for step in examples))
+    examples.sort(key=lambda it: (DOUBT.index(about[it.step.rule][1]), -report.rules[it.step.rule]))
+    yield tag("div.rules", (_rule(step, at, report.rules[step.rule], *about[step.rule]) for step, at in examples))
 
 
-def _rule(step: Step, count: int, description: str, accuracy: str) -> Markup:
+def _rule(step: _core.Step, place: str, count: int, description: str, accuracy: str) -> Markup:
     badge, times = tag(f"span.badge.{accuracy}", accuracy), tag("span.count", counted(count, "time"))
     before, after = draw(step)
     sides = (("before", before.svg or tag("p.aside", "no node")), ("after", after.svg or tag("p.aside", "removed")))
-    figures = (tag(f"figure.{side}", tag("figcaption", side), picture) for side, picture in sides)
+    pictures = (tag(f"figure.{side}", tag("figcaption", side), picture) for side, picture in sides)
     width = before.width + after.width
     return tag(
         f"article.rule.{'stacked' if width > FULL_WIDTH else 'wide' if width > HALF_WIDTH else 'narrow'}",
         tag("h3", tag("code", step.rule), badge, times),
         tag("p", description),
-        tag("div.instance", figures) if before.svg or after.svg else None,
-        _place(step),
+        tag("div.instance", pictures) if before.svg or after.svg else None,
+        _place(step, place),
     )
 
 
-def _place(step: Step) -> Iterator[Content]:
-    where = f"At {step.subject}{', of which this is a part' if step.is_partial else ''}"
-    if lines := list(step.lines())[1:]:
+def _place(step: _core.Step, place: str) -> Iterator[Content]:
+    where = f"At {place}{', of which this is a part' if step.is_partial else ''}"
+    if lines := step.changes():
         yield tag("details", tag("summary", where), tag("pre", Markup("\n".join(map(join, lines)))))
     else:
         yield tag("p.aside", where)

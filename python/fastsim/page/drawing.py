@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from fastsim.errors import printable
+from fastsim._core import NodeSummary, Port, Step
 from fastsim.page.layout import Box, arrange
 from fastsim.page.markup import Markup, shortened, tag
-from fastsim.steps import Port, Sketch, Step
+from fastsim.text import printable
 
 # A step that touches the whole graph is shown by this many nodes.
 SAMPLE = 4
@@ -37,12 +37,11 @@ def draw(step: Step) -> tuple[Drawing, Drawing]:
     # A node that went last was by then reading the new values.
     computed = {port.identity for node in added for port in node.outputs}
     former = {new.identity: old for old, new in replaced if new.identity in computed}
-    removed = [node._replace(inputs=[former.get(port.identity, port) for port in node.inputs]) for node in removed]
-    before.add_nodes(removed, {old.identity for old, _ in replaced})
-    after.add_nodes(added, {new.identity for _, new in replaced})
+    before.add_nodes(removed, {old.identity for old, _ in replaced}, former)
+    after.add_nodes(added, {new.identity for _, new in replaced}, {})
     for old, _ in replaced[:MAX_PORTS]:
         before.add_value(old)
-    for old, new in [] if step.is_partial else step.forwarded[:MAX_PORTS]:
+    for old, new in [] if step.is_partial else step.forwarded()[:MAX_PORTS]:
         after.add_result(old, after.add_value(new))
     return before.finish("Before"), after.finish("After")
 
@@ -52,15 +51,16 @@ class _Picture:
         self._labels: dict[Box, Label] = {}
         self._producers: dict[int, Box] = {}
 
-    def add_nodes(self, nodes: Sequence[Sketch], results: set[int]) -> None:
-        """`results` are read elsewhere, even if these nodes read them too."""
-        read = {port.identity for node in nodes for port in node.inputs} - results
-        for node in nodes:
+    def add_nodes(self, nodes: Sequence[NodeSummary], results: set[int], former: dict[int, Port]) -> None:
+        """`results` are read elsewhere, even if these nodes read them too. `former` are drawn in place of inputs."""
+        operands = [[former.get(port.identity, port) for port in node.inputs] for node in nodes]
+        read = {port.identity for inputs in operands for port in inputs} - results
+        for node, inputs in zip(nodes, operands, strict=True):
             # A constant is a line in the box of its reader, unless one of these nodes computes it.
-            constants = [port for port in node.inputs if port.is_constant and port.identity not in self._producers]
-            sources = [self.add_value(port) for port in [it for it in node.inputs if it not in constants][:MAX_PORTS]]
+            constants = [port for port in inputs if port.is_constant and port.identity not in self._producers]
+            sources = [self.add_value(port) for port in [it for it in inputs if it not in constants][:MAX_PORTS]]
             forms = [port.form for port in constants]
-            if sources and node.inputs[0] in constants:
+            if sources and inputs[0] in constants:
                 forms[0] = f"first: {forms[0]}"
             details = [*node.attributes, *forms]
             if len(details) > MAX_DETAILS:

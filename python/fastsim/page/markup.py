@@ -6,7 +6,7 @@ import html
 from collections.abc import Iterable
 from typing import TypeAlias
 
-from fastsim.errors import printable
+from fastsim.text import printable
 
 # No name or sentence needs more, and a model's may have megabytes.
 MAX_LETTERS = 600

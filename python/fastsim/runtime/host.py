@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 
 from fastsim.errors import FastsimError, Refusal
 from fastsim.files.loading import Input
 from fastsim.options import Request
-
-Tensor = tuple[list[int], bytes]
+from fastsim.runtime import Evaluated
 
 INSTALL_RUNTIME = 'install "fastsim-onnx[cpu]" or "fastsim-onnx[gpu]"'
 
@@ -35,40 +34,27 @@ def _refusing() -> Iterator[None]:
 
 class Host:
     def __init__(self, source: Input, request: Request) -> None:
-        self._request = request
-        self.open_data: Callable[[bytes], int] = source.open_data
+        self.open_data = source.open_data
+        self.spell = request.spell
         self.notes: set[str] = set()
 
-    def spell(self, option: str, values: list[str]) -> str:
-        """An option, named by its keyword, as the caller writes it: `--dim batch=1` or `dims={"batch": 1}`."""
-        return self._request.spell(option, values)
-
-    def evaluate(self, model: bytes) -> list[Tensor]:
+    def evaluate(self, model: bytes) -> list[Evaluated]:
         if has_runtime():
-            return _run_in_onnxruntime(model)
+            with _refusing():
+                from fastsim.runtime import sessions
+
+                return sessions.evaluate(model)
+        from fastsim.runtime import reference, waiting
+
         self.notes.add(
             "Without onnxruntime, onnx.reference folded the constants that it is tested on, with other last bits, and "
             f"any others stay: {INSTALL_RUNTIME}."
         )
-        return _run_in_reference(model)
+        with _refusing():
+            return waiting.interruptibly(lambda: reference.evaluate(model))
 
     def infer_types(self, model: bytes) -> bytes:
         from onnx import shape_inference
 
         with _refusing():
             return bytes(shape_inference.infer_shapes(model, strict_mode=True).SerializeToString())
-
-
-def _run_in_onnxruntime(model: bytes) -> list[Tensor]:
-    with _refusing():
-        from fastsim.runtime import sessions
-
-        return sessions.evaluate(model)
-
-
-def _run_in_reference(model: bytes) -> list[Tensor]:
-    from fastsim.runtime import reference
-    from fastsim.runtime.waiting import interruptibly
-
-    with _refusing():
-        return interruptibly(lambda: reference.evaluate(model))

@@ -9,6 +9,7 @@ import onnx
 from onnx import TensorProto, helper, numpy_helper
 
 from fastsim.errors import Refusal
+from fastsim.runtime import Evaluated
 
 NEWEST_OPSET = 26
 
@@ -44,7 +45,7 @@ _AGREEING = (
 AGREEING = {op: (oldest, types) for oldest, types, operators in _AGREEING for op in operators.split()}
 
 
-def evaluate(model: bytes) -> list[tuple[list[int], bytes]]:
+def evaluate(model: bytes) -> list[Evaluated]:
     """Refuses more than one node: the core then splits its batch, and each node runs just as it is tested."""
     proto = onnx.ModelProto.FromString(model)
     if len(proto.graph.node) != 1:
@@ -56,7 +57,7 @@ def evaluate(model: bytes) -> list[tuple[list[int], bytes]]:
     dtypes = [helper.tensor_dtype_to_np_dtype(value.type.tensor_type.elem_type) for value in proto.graph.output]
     with np.errstate(all="ignore"):
         arrays = [np.asarray(*pair) for pair in zip(ReferenceEvaluator(proto).run(None, {}), dtypes, strict=True)]
-    return [(list(array.shape), numpy_helper.from_array(array).raw_data) for array in arrays]
+    return [Evaluated(list(array.shape), numpy_helper.from_array(array).raw_data) for array in arrays]
 
 
 def _is_tested(model: onnx.ModelProto) -> bool:

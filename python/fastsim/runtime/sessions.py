@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ctypes
-import math
 import os
 import re
 from collections.abc import Iterator, Sequence
@@ -17,6 +16,7 @@ import numpy  # noqa: F401 (onnxruntime imports it from C, and prints a tracebac
 import onnxruntime as ort
 
 from fastsim.errors import OptionError
+from fastsim.runtime import Evaluated
 from fastsim.runtime.waiting import interruptibly
 
 _FATAL_ONLY = 4
@@ -47,20 +47,12 @@ def run(method: Any, outputs: Sequence[str] | None, feed: dict[str, Any]) -> lis
     return interruptibly(lambda: list(method(outputs, feed, options)), lambda: setattr(options, "terminate", True))
 
 
-def evaluate(model: bytes) -> list[tuple[list[int], bytes]]:
-    """The dims and packed elements of each output of a model that has no inputs."""
+def evaluate(model: bytes) -> list[Evaluated]:
     # Threads would change the order of sums.
     session = open_session(model, threads=1)
     # Not `run`, which returns only the types that NumPy has.
-    return [(value.shape(), _elements(value)) for value in run(session.run_with_ort_values, None, {})]
-
-
-def _elements(value: Any) -> bytes:
-    # `tensor_size_in_bytes` came with onnxruntime 1.23. Most types have their bits in their name.
-    kind = value.data_type().removeprefix("tensor(").removesuffix(")")
-    bits = {"bool": 8, "float": 32, "double": 64}.get(kind) or int(re.findall(r"\d+", kind)[0])
-    size = (math.prod(value.shape()) * bits + 7) // 8
-    return ctypes.string_at(value.data_ptr(), size) if size else b""
+    values = run(session.run_with_ort_values, None, {})
+    return [Evaluated(it.shape(), ctypes.string_at(it.data_ptr(), it.tensor_size_in_bytes())) for it in values]
 
 
 _NOISE = re.compile(

@@ -15,6 +15,13 @@ pyo3::import_exception!(fastsim.errors, Refusal);
 /// Taking the GIL can mean waiting for another thread, so signals are looked for only this often.
 const POLL_INTERVAL: Duration = Duration::from_millis(50);
 
+/// A `fastsim.runtime.Evaluated`.
+#[derive(FromPyObject)]
+struct Tensor {
+    dims: Vec<i64>,
+    data: PyBackedBytes,
+}
+
 pub struct PythonHost {
     object: Py<PyAny>,
 }
@@ -67,8 +74,8 @@ impl Host for PythonHost {
 
     fn evaluate(&self, model: &[u8]) -> Answer<Vec<Evaluated>> {
         self.ask(|host| {
-            let results: Vec<(Vec<i64>, PyBackedBytes)> = host.call_method1("evaluate", (model,))?.extract()?;
-            Ok(results.into_iter().map(|(dims, bytes)| Evaluated { dims, bytes: bytes.to_vec() }).collect())
+            let results: Vec<Tensor> = host.call_method1("evaluate", (model,))?.extract()?;
+            Ok(results.into_iter().map(|Tensor { dims, data }| Evaluated { dims, bytes: data.to_vec() }).collect())
         })
     }
 

@@ -1,28 +1,46 @@
 //! The extension module `fastsim._core`. It converts arguments and errors, and releases the GIL around all work.
 //! `python/fastsim/_core.pyi` documents it.
 
-mod convert;
 mod errors;
 mod host;
 mod options;
+mod records;
 
 use std::collections::HashMap;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use convert::Input;
 use errors::detached;
 use fastsim_core::ir::Name;
 use fastsim_core::proto::{self, Placement};
 use fastsim_core::weights::{Layout, Source, watching};
-use fastsim_core::{Accuracy, Error, Simplified};
+use fastsim_core::{Error, Simplified};
 use host::{PythonHost, check_signals};
 use pyo3::prelude::*;
-use pyo3::types::{PyBytes, PyDict};
+use pyo3::pybacked::PyBackedBytes;
+use pyo3::types::PyBytes;
+use records::{Explanation, Report, Rule};
 
 /// A graph is millions of small allocations, on which the system's allocator spent a quarter of a run.
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+#[derive(FromPyObject)]
+enum Input {
+    Handle(isize),
+    Bytes(PyBackedBytes),
+}
+
+impl Input {
+    fn open(self) -> fastsim_core::Result<Arc<Source>> {
+        match self {
+            Self::Bytes(bytes) => Ok(Source::memory(bytes)),
+            Self::Handle(handle) => host::duplicate(handle)
+                .map(|file| Source::file(file, None))
+                .map_err(|cause| Error::Read { name: "the model file".into(), cause }),
+        }
+    }
+}
 
 #[pyclass(frozen, module = "fastsim._core")]
 struct Model {
@@ -51,13 +69,12 @@ impl Model {
         })
     }
 
-    fn report<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyDict>> {
-        convert::report(py, &self.simplified.report)
+    fn report(&self) -> Report {
+        Report::of(&self.simplified.report)
     }
 
-    fn explain(&self, py: Python, op: &str) -> PyResult<Vec<(String, usize, String, String)>> {
-        let explanations = detached(py, || self.simplified.explain(op, &self.host))?;
-        Ok(explanations.into_iter().map(|it| (it.op, it.count, it.reason, it.example)).collect())
+    fn explain(&self, py: Python, op: &str) -> PyResult<Vec<Explanation>> {
+        detached(py, || Ok(self.simplified.explain(op, &self.host)?.into_iter().map(Explanation::of).collect()))
     }
 
     fn objections(&self, py: Python, rule: &str) -> PyResult<Vec<String>> {
@@ -141,17 +158,14 @@ fn rename(old: PathBuf, new: PathBuf) -> PyResult<()> {
 }
 
 #[pyfunction]
-fn rules() -> Vec<(&'static str, &'static str, &'static str)> {
-    let word = |accuracy| match accuracy {
-        Accuracy::Exact => "exact",
-        Accuracy::Rounds => "rounds",
-        Accuracy::Lossy => "lossy",
-    };
-    fastsim_core::rules().map(|rule| (&*rule.name, rule.description, word(rule.accuracy))).collect()
+fn rules() -> Vec<Rule> {
+    fastsim_core::rules().map(Rule::of).collect()
 }
 
 #[pymodule]
 mod _core {
+    #[pymodule_export]
+    use super::records::{Explanation, NodeSummary, Port, Report, Rule, Step};
     #[pymodule_export]
     use super::{Encoded, Model, data_locations, rename, rules};
 

@@ -77,8 +77,7 @@ impl Setting for Growth {
 
 impl Setting for RuleSource {
     fn read(value: &Bound<PyAny>) -> PyResult<Self> {
-        let text = value.extract().map(|(origin, text)| Self::Text { origin, text });
-        text.or_else(|_| value.extract().map(|(name, model)| Self::Function { name, model }))
+        Ok(Self { origin: value.getattr("origin")?.extract()?, model: value.getattr("model")?.extract()? })
     }
 }
 

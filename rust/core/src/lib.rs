@@ -30,7 +30,6 @@ pub use error::{Error, Result};
 pub use explain::Explanation;
 pub use host::{Answer, Evaluated, Host, Isolated};
 pub use options::*;
-pub use own_rules::RuleSource;
 pub use pipeline::{Simplified, prepare, simplify, simplify_with};
 pub use report::Report;
 pub use rewrite::{Accuracy, Draft, Expr, On, Patch, Rewrite, Rule, Step};

@@ -1,6 +1,5 @@
 //! What the user asks for.
 
-use crate::RuleSource;
 use crate::ir::{DType, Extent};
 
 /// Declares the struct, and `options_from!`, with which a binding fills it in without naming any field.
@@ -80,6 +79,15 @@ options! {
         /// Lists every rewrite in the report.
         pub trace: bool,
     }
+}
+
+/// One function of the user's own rules.
+#[derive(Clone)]
+pub struct RuleSource {
+    /// Where it is from, for messages.
+    pub origin: String,
+    /// A serialised model that holds the function.
+    pub model: Vec<u8>,
 }
 
 #[derive(Clone, Copy)]

@@ -135,6 +135,7 @@ fn types(side: &Side, found: &Found) -> Known<()> {
     let mut sizes = IndexMap::<&Name, &Dim>::new();
     for (value, stated) in side.types.iter().filter_map(|(index, stated)| Some((found.value(*index)?, stated))) {
         ensure(stated.dtype().is_none_or(|dtype| value.dtype() == Ok(dtype)), DIFFERS)?;
+        ensure(stated.container.is_none_or(|kind| value.fact().container == Some(kind)), DIFFERS)?;
         let Some(extents) = stated.shape() else { continue };
         ensure(value.rank() == Ok(extents.len()), DIFFERS)?;
         for (extent, dim) in extents.iter().map(|stated| &stated.extent).zip(value.shape()?) {

@@ -6,9 +6,7 @@
 mod conditions;
 mod draft;
 mod fit;
-mod lexer;
 mod limits;
-mod parse;
 mod search;
 mod side;
 
@@ -23,21 +21,13 @@ use crate::ir::{Graph, Model, Name, Node, OpsetImport};
 use crate::passes::sweep::sweep;
 use crate::rewrite::{Ledger, Rewrite, Rule};
 use crate::weights::Source;
-use crate::{Error, Report, Result, proto};
+use crate::{Error, Report, Result, RuleSource, proto};
 
 /// The built-in rules that only clear the view of a pattern.
 const TIDYING: &[&str] = &["constant-node", "dropout", "fold-constants", "identity", "merge-nodes", "noop-cast"];
 
 /// Why a rule cannot be used, in words that follow its name.
 type Checked<T = ()> = std::result::Result<T, String>;
-
-#[derive(Clone)]
-pub enum RuleSource {
-    /// Functions in ONNX's text syntax. `origin` says where they are from, for messages.
-    Text { origin: String, text: String },
-    /// A serialised model that holds the one function `name`.
-    Function { name: String, model: Vec<u8> },
-}
 
 /// The rules of one run, as they apply to its model.
 #[derive(Clone, Default)]
@@ -168,7 +158,7 @@ impl Pair {
 /// By name, in the order in which they were given.
 fn pairs(sources: &[RuleSource]) -> Result<Vec<(String, Pair)>> {
     let mut found = IndexMap::<String, [Option<Side>; 2]>::new();
-    for side in sources.iter().map(RuleSource::functions).collect::<Result<Vec<_>>>()?.into_iter().flatten() {
+    for side in sources.iter().map(functions).collect::<Result<Vec<_>>>()?.into_iter().flatten() {
         let function = side.name.clone();
         let (name, half) = match function.rsplit_once('_') {
             Some((name, "from")) if !name.is_empty() => (name, 0),
@@ -190,15 +180,9 @@ fn pairs(sources: &[RuleSource]) -> Result<Vec<(String, Pair)>> {
     found.into_iter().map(pair).collect()
 }
 
-impl RuleSource {
-    fn functions(&self) -> Result<Vec<Side>> {
-        match self {
-            Self::Text { origin, text } => parse::functions(text).map_err(|fault| format!("{origin}, {fault}")),
-            Self::Function { name, model } => proto::decode(Source::memory(model.clone()), &crate::Isolated)
-                .map_err(|error| error.to_string())
-                .and_then(|it| it.model.functions.iter().map(|function| Side::of(function, &it.model.graph)).collect())
-                .map_err(|fault| format!("in {name}: {fault}")),
-        }
-        .map_err(Error::Option)
-    }
+fn functions(RuleSource { origin, model }: &RuleSource) -> Result<Vec<Side>> {
+    proto::decode(Source::memory(model.clone()), &crate::Isolated)
+        .map_err(|error| error.to_string())
+        .and_then(|it| it.model.functions.iter().map(|function| Side::of(function, &it.model.graph)).collect())
+        .map_err(|fault| Error::Option(format!("{origin}: {fault}")))
 }

@@ -4,7 +4,8 @@ use indexmap::IndexMap;
 
 use super::Checked;
 use crate::ir::{
-    Attribute, AttributeValue, DType, Declaration, Function, Graph, Name, Op, Operation, OpsetImport, Tensor, Value,
+    Attribute, AttributeValue, DType, Declaration, Function, Graph, Name, Node, Op, Operation, OpsetImport, Tensor,
+    Value,
 };
 
 /// The search recurses once for each node.
@@ -34,7 +35,6 @@ pub enum Role {
     Result(usize),
 }
 
-#[derive(Default)]
 pub struct Call {
     pub domain: Name,
     pub op_type: Name,
@@ -83,45 +83,27 @@ impl Side {
         let (name, body) = (function.id.name.to_string(), graph.scope(function.body));
         let (imports, defaults) = (function.opset_imports.clone(), function.defaults.clone());
         let mut side = Self { name, imports, defaults, ..Self::default() };
-        let name = |value: Option<Value>| value.map(|value| value.name().clone()).unwrap_or_default();
-        body.inputs().try_for_each(|input| side.add_input(input.name().clone()))?;
-        for node in body.nodes() {
-            let (domain, op_type) = (node.domain().into(), node.op_type().into());
-            let call = Call { domain, op_type, attributes: node.attributes().to_vec(), ..Call::default() };
-            side.add_call(call, node.input_slots().map(name).collect(), node.output_slots().map(name).collect())?;
+        for input in body.inputs() {
+            side.inputs = side.define(input.name().clone(), Role::Input)? + 1;
         }
-        body.outputs().try_for_each(|output| side.add_output(output.name()))?;
-        for value in body.values() {
-            value.declaration().map_or(Ok(()), |stated| side.add_type(value.name(), stated.clone()))?;
-        }
+        body.nodes().try_for_each(|node| side.add(node))?;
+        side.outputs = body.outputs().map(|output| side.look_up(output)).collect::<Checked<_>>()?;
+        let stated = body.values().filter_map(|value| Some((value, value.declaration()?.clone())));
+        side.types = stated.map(|(value, stated)| Ok((side.look_up(value)?, stated))).collect::<Checked<_>>()?;
         Ok(side)
     }
 
-    pub fn add_input(&mut self, name: Name) -> Checked {
-        self.inputs += 1;
-        self.define(name, Role::Input).map(drop)
-    }
-
-    pub fn add_output(&mut self, name: &Name) -> Checked {
-        self.outputs.push(self.look_up(name)?);
-        Ok(())
-    }
-
-    pub fn add_type(&mut self, name: &Name, stated: Declaration) -> Checked {
-        self.types.push((self.look_up(name)?, stated));
-        Ok(())
-    }
-
-    /// An empty name omits an input or output.
-    pub fn add_call(&mut self, mut call: Call, inputs: Vec<Name>, outputs: Vec<Name>) -> Checked {
+    fn add(&mut self, node: Node) -> Checked {
+        let (domain, op_type, attributes) = (node.domain().into(), node.op_type().into(), node.attributes().to_vec());
+        let mut call = Call { domain, op_type, attributes, defaults: vec![], inputs: vec![], outputs: vec![] };
         if call.attributes.iter().any(|attribute| !attribute.scopes().is_empty()) {
             return Err("a rule cannot hold a subgraph".into());
         }
         if call.is(Op::Constant) {
             let is_numeric = |value| matches!(value, &AttributeValue::Reference(_)) || tensor_of(value).is_some();
-            return match (&call.attributes[..], &inputs[..], &outputs[..]) {
-                ([attribute], [], [output]) if is_numeric(&attribute.value) && attribute.name.starts_with(b"value") => {
-                    self.define(output.clone(), Role::Constant(attribute.clone())).map(drop)
+            return match (&call.attributes[..], node.inputs().count(), &node.outputs().collect::<Vec<_>>()[..]) {
+                ([attribute], 0, [output]) if is_numeric(&attribute.value) && attribute.name.starts_with(b"value") => {
+                    self.define(output.name().clone(), Role::Constant(attribute.clone())).map(drop)
                 }
                 _ => Err("a Constant has one numeric value, no input and one output".into()),
             };
@@ -129,12 +111,12 @@ impl Side {
         if self.calls.len() == MAX_CALLS {
             return Err(format!("it has more than {MAX_CALLS} nodes"));
         }
-        for name in inputs {
-            call.inputs.push((!name.is_empty()).then(|| self.look_up(&name)).transpose()?);
+        for slot in node.input_slots() {
+            call.inputs.push(slot.map(|input| self.look_up(input)).transpose()?);
         }
-        for name in outputs {
+        for slot in node.output_slots() {
             let role = Role::Result(self.calls.len());
-            call.outputs.push((!name.is_empty()).then(|| self.define(name, role)).transpose()?);
+            call.outputs.push(slot.map(|output| self.define(output.name().clone(), role)).transpose()?);
         }
         for slots in [&mut call.inputs, &mut call.outputs] {
             while slots.pop_if(|slot| slot.is_none()).is_some() {}
@@ -150,8 +132,8 @@ impl Side {
         }
     }
 
-    fn look_up(&self, name: &Name) -> Checked<usize> {
-        self.values.get_index_of(name).ok_or_else(|| format!("{name} is not defined"))
+    fn look_up(&self, value: Value) -> Checked<usize> {
+        self.values.get_index_of(value.name()).ok_or_else(|| format!("{} is not defined", value.name()))
     }
 
     pub fn uses(&self, domain: &Name) -> bool {
