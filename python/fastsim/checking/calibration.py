@@ -1,7 +1,5 @@
 """Runs a model once, to learn how large each channel is that a weight multiplies."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from contextlib import closing
 from itertools import count

@@ -1,7 +1,5 @@
 """The command line, as a request."""
 
-from __future__ import annotations
-
 import argparse
 from typing import Any
 

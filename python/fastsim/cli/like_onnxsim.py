@@ -1,7 +1,5 @@
 """onnxsim's command line, for the arguments that our own parser leaves over."""
 
-from __future__ import annotations
-
 import argparse
 from collections.abc import Mapping, Sequence
 

@@ -1,7 +1,5 @@
 """What both stand-ins do: refuse what has no translation, and report a failed check by value."""
 
-from __future__ import annotations
-
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
 

@@ -1,7 +1,5 @@
 """Where a result goes, and which files there belong to someone else."""
 
-from __future__ import annotations
-
 import os
 import re
 from collections.abc import Collection, Sequence

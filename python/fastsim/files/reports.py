@@ -1,7 +1,5 @@
 """The files that tell of a run: the JSON report and the page."""
 
-from __future__ import annotations
-
 import os
 import re
 

@@ -1,7 +1,5 @@
 """The files of an export folder, and the folders that a copy of it needs."""
 
-from __future__ import annotations
-
 import os
 import re
 from collections.abc import Iterable, Iterator

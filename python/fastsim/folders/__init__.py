@@ -1,7 +1,5 @@
 """Whole export folders: each model takes the steps of a run, and all are committed together with the other files."""
 
-from __future__ import annotations
-
 import os
 
 from fastsim.errors import FastsimError, ModelError

@@ -1,7 +1,5 @@
 """What the configuration files of a folder say about its data files."""
 
-from __future__ import annotations
-
 import json
 import os
 import re

@@ -1,7 +1,5 @@
 """The files of a folder, and which data files the others rely on."""
 
-from __future__ import annotations
-
 import copy
 import json
 import os

@@ -1,7 +1,5 @@
 """Where the files of a folder go."""
 
-from __future__ import annotations
-
 import filecmp
 import os
 from collections.abc import Iterable, Mapping

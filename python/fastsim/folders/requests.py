@@ -1,7 +1,5 @@
 """One request for several models. A name of a dim, an input or a plugin operator need occur in only one of them."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from typing import NamedTuple
 

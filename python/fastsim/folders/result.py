@@ -1,7 +1,5 @@
 """The results of all models of a folder, as one."""
 
-from __future__ import annotations
-
 import os
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping

@@ -1,7 +1,5 @@
 """What is declared about one option, and how it is written on a command line and in Python."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 

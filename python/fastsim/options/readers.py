@@ -3,8 +3,6 @@
 A message that starts with "it" gets the option's name in that place.
 """
 
-from __future__ import annotations
-
 import operator
 import os
 import re

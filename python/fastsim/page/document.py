@@ -1,7 +1,5 @@
 """The page, section by section. It has no script, and loads nothing."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Iterator, Sequence
 from importlib import resources

@@ -1,7 +1,5 @@
 """One rewrite as two small pictures: its nodes before, and after."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 

@@ -1,7 +1,5 @@
 """HTML as values. Any plain string is escaped, so text from a model cannot become markup."""
 
-from __future__ import annotations
-
 import html
 from collections.abc import Iterable
 from typing import TypeAlias

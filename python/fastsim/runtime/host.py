@@ -1,7 +1,5 @@
 """What the core asks of the world: data files, a runtime, and ONNX's own tools."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from contextlib import contextmanager
 

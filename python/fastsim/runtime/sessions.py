@@ -1,7 +1,5 @@
 """The one way to open onnxruntime: on the CPU, unoptimised and silent."""
 
-from __future__ import annotations
-
 import ctypes
 import os
 import re
