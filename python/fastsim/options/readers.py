@@ -18,30 +18,18 @@ Names: TypeAlias = str | Iterable[str] | None
 _SIZE = r"-?\d+|\?"
 
 UNITS = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9, "ki": 2**10, "mi": 2**20, "gi": 2**30}
-IO_TYPES = (
-    "float16",
-    "bfloat16",
-    "float32",
-    "float64",
-    "int8",
-    "int16",
-    "int32",
-    "int64",
-    "uint8",
-    "uint16",
-    "uint32",
-    "uint64",
-    "bool",
-)
-TYPE_ALIASES = {
+# Each type with its other names.
+TYPES = {
     "float16": ("fp16", "f16", "half"),
     "bfloat16": ("bf16",),
     "float32": ("fp32", "f32", "float", "single"),
     "float64": ("fp64", "f64", "double"),
     "int4": ("i4", "q4", "4", "4bit"),
     "int8": ("i8", "q8", "8", "8bit"),
+    "int16": (),
     "int32": ("i32",),
     "int64": ("i64", "long"),
+    **dict.fromkeys(["uint8", "uint16", "uint32", "uint64", "bool"], ()),
 }
 
 
@@ -59,7 +47,7 @@ def one_of(*choices: str, **aliases: str) -> Callable[[object], str]:
 
 def dtype(*choices: str) -> Callable[[object], str]:
     """A type's name, or a type of NumPy or PyTorch."""
-    read = one_of(*choices, **{alias: name for name in choices for alias in TYPE_ALIASES.get(name, ())})
+    read = one_of(*choices, **{alias: name for name in choices for alias in TYPES[name]})
 
     def name(value: object) -> str:
         if value is float:
@@ -200,7 +188,7 @@ def dims(value: Mapping[str, Any] | Names) -> list[tuple[str, int]]:
 
 def type_pairs(value: Mapping[Any, Any] | Names) -> list[tuple[str, str]]:
     """New types by old ones, or `FROM=TO` with commas or spaces between several."""
-    read = dtype(*IO_TYPES)
+    read = dtype(*(name for name in TYPES if name != "int4"))
     pairs = _pairs(value, "FROM=TO", lambda argument: words(re.sub(r"\s*(=|:|->)\s*", "=", argument)))
     return _unambiguous(((read(old), read(new)) for old, new in pairs), "types")
 
