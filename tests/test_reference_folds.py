@@ -57,6 +57,8 @@ def calls(op, opset, dtype):
             return [([x, np.array(axis)], mode) for axis in (1, -1) for mode in modes]
         case "Trilu":
             return [([x, *k], {"upper": upper}) for upper in (0, 1) for k in ([], [np.array(1)], [np.array(-1)])]
+        case "Erf":  # onnxruntime 1.23 makes 1 of NaN
+            return [([x], {}), ([odd[:-1]], {})]
         case "Cast":
             targets = reference.AGREEING["Cast"][1]
             return [([abs(x) if to == TensorProto.UINT8 else x], {"to": to}) for to in targets]
