@@ -81,7 +81,7 @@ impl Float {
 }
 
 /// Each function converts whole groups of eight, if the processor can, and returns how many numbers that made.
-/// The slice conversions of `half` take twice as long to encode, and up to five times as long to decode.
+/// The slice conversions of `half` take twice as long to encode, and up to six times as long to decode.
 #[cfg(all(target_arch = "x86_64", not(feature = "portable")))]
 #[allow(unsafe_code)]
 mod vector {
