@@ -122,7 +122,7 @@ def test_a_fault_names_its_file_and_line(model, tmp_path):
         ("Silu(x)", "Silu<a = @b>(x)", "silu_to uses @b, which has no default"),
         ('"my.plugins"', '"other"', 'in silu_to, Silu needs "my.plugins" in opset_import'),
         (SILU, "# nothing\n", "line 1: Identifier expected"),
-        ("Silu(x) }", "Silu(x) } }", "line 2: Identifier expected"),
+        ("Silu(x) }", "Silu(x) }, more", "line 2: Identifier expected"),
         ("from (x)", "from (" + "seq(" * 10**5, "nested more than 32 deep"),
     ],
     ids=lambda text: text[:30],

@@ -2,27 +2,27 @@
 
 import re
 from collections.abc import Iterator
-from itertools import pairwise
+from itertools import chain, pairwise
 
 from onnx import FunctionProto, TensorProto, parser
 
 from fastsim.errors import OptionError
 
 _STRING_OR_COMMENT = re.compile(r'("(?:[^"\\]|\\.)*")|#[^\n]*', re.DOTALL)
-_MORE = re.compile(r"\s*[^\s,>]")
 _ATTRIBUTE = r"([<,]\s*\w+)"
 _KINDS = "(?:float|int|string|tensor|graph|sparse_tensor|type_proto)"
 # Older releases of onnx recurse until they crash.
 _MAX_DEPTH = 32
 
 # The parser stores elements in wider fields, and lets them overflow. Half floats are written as their bits.
-_RANGES = {
+_RANGES: dict[int, range] = {
     TensorProto.BOOL: range(2),
     TensorProto.INT8: range(-(2**7), 2**7),
     TensorProto.UINT8: range(2**8),
     TensorProto.INT16: range(-(2**15), 2**15),
     TensorProto.UINT32: range(2**32),
-} | dict.fromkeys([TensorProto.UINT16, TensorProto.FLOAT16, TensorProto.BFLOAT16], range(2**16))
+    **dict.fromkeys([TensorProto.UINT16, TensorProto.FLOAT16, TensorProto.BFLOAT16], range(2**16)),
+}
 
 # What people write, and how `onnx.parser` wants it. None of these adds or removes a line.
 _RESPELLINGS = (
@@ -31,7 +31,7 @@ _RESPELLINGS = (
     (r"(?<![\w.])\.(?=\d)", "0."),  # .5
     (r"<(\s*)>", r"\1"),
     (r"(?<!=)>(\s*\([^()]*\)\s*)<([^<>]*)>", r", \2>\1"),  # attributes on both sides of the inputs
-    (rf"{_ATTRIBUTE} *: *[a-z_]+(?=\s*[,>])", r"\1"),  # a function's attribute with a type and no default
+    (rf"{_ATTRIBUTE} *: *[a-z]\w*(?=\s*[,>])", r"\1"),  # a function's attribute with a type and no default
     (rf"{_ATTRIBUTE} *: *(?!{_KINDS}s?\b)\w+(?=\s*=)", r"\1"),  # axis: int64 = 1
     (r"\b(value_(floats?|strings))(?=\s*=\s*[-\d\[])", r"\1: \2"),  # value_float = 2
     (rf'{_ATTRIBUTE}(?=\s*=\s*\[[^\]"]*[.A-Za-z])', r"\1: floats"),  # [1, 2.5]
@@ -62,7 +62,8 @@ def _slips(function: FunctionProto) -> Iterator[str]:
     """What would silently change the meaning of a rule."""
     defined = {*function.input, *(name for node in function.node for name in node.output)}
     yield from (f"{value.name} is not defined" for value in function.value_info if value.name not in defined)
-    for tensor in (it.t for node in function.node for it in (*node.attribute, *function.attribute_proto)):
+    attributes = chain(function.attribute_proto, *(node.attribute for node in function.node))
+    for tensor in (attribute.t for attribute in attributes):
         for number in (*tensor.int32_data, *tensor.uint64_data):
             if number not in _RANGES.get(tensor.data_type, [number]):
                 yield f"{number} is out of the range of {TensorProto.DataType.Name(tensor.data_type).lower()}"
@@ -76,16 +77,18 @@ def _split(origin: str, text: str) -> list[str]:
         strings.append(match[1])
         return f'"{len(strings) - 1}"' if match[1] else ""
 
-    text = _STRING_OR_COMMENT.sub(hide, text)
+    def restored(part: str) -> str:
+        return re.sub(r'"(\d+)"', lambda number: strings[int(number[1])], part)
+
+    text = _STRING_OR_COMMENT.sub(hide, text).rstrip()
     for pattern, spelling in _RESPELLINGS:
         text = re.sub(pattern, spelling, text)
     ends, depth = [0], 0
-    for bracket in re.finditer(r"[({})]", text):
-        depth += 1 if bracket[0] in "({" else -1
+    for bracket in re.finditer(r"[<({})]|(?<!=)>", text):
+        depth += 1 if bracket[0] in "<({" else -1
         if depth > _MAX_DEPTH:
-            raise OptionError(f"{origin}: brackets are nested more than {_MAX_DEPTH} deep")
-        # The braces of a tensor that is an attribute's default are followed by `,` or `>`.
-        if bracket[0] == "}" and not depth and _MORE.match(text, bracket.end()):
+            line = restored(text[: bracket.end()]).count("\n") + 1
+            raise OptionError(f"{origin}, line {line}: brackets are nested more than {_MAX_DEPTH} deep")
+        if bracket[0] == "}" and not depth and bracket.end() < len(text):
             ends.append(bracket.end())
-    parts = (text[start:end] for start, end in pairwise([*ends, len(text.rstrip())]))
-    return [re.sub(r'"(\d+)"', lambda number: strings[int(number[1])], part) for part in parts]
+    return [restored(text[start:end]) for start, end in pairwise([*ends, len(text)])]
