@@ -1,12 +1,10 @@
 """HTML as values. Any plain string is escaped, so text from a model cannot become markup."""
 
-from __future__ import annotations
-
 import html
 from collections.abc import Iterable
 from typing import TypeAlias
 
-from fastsim.errors import printable
+from fastsim.text import printable
 
 # No name or sentence needs more, and a model's may have megabytes.
 MAX_LETTERS = 600

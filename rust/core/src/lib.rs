@@ -24,7 +24,6 @@ pub mod weights;
 
 pub use host::{Answer, Error, Evaluated, Host, Isolated, Result};
 pub use options::*;
-pub use own_rules::RuleSource;
 pub use pipeline::{Simplified, prepare, rules, simplify};
 pub use report::{Explanation, Report};
 pub use rewrite::{Accuracy, Rule, Step};

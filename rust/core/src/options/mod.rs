@@ -4,7 +4,6 @@ mod exclusions;
 
 pub(crate) use exclusions::Exclusions;
 
-use crate::RuleSource;
 use crate::ir::{DType, Extent};
 
 /// Declares the struct, and `options_from!`, with which a binding fills it in without naming any field.
@@ -91,6 +90,15 @@ impl Options {
     pub fn narrows(&self) -> bool {
         self.dtype.is_some() || self.quantize.is_some() || !self.io_types.is_empty()
     }
+}
+
+/// One function of the user's own rules.
+#[derive(Clone)]
+pub struct RuleSource {
+    /// Where it is from, for messages.
+    pub origin: String,
+    /// A serialised model that holds the function.
+    pub model: Vec<u8>,
 }
 
 #[derive(Clone, Copy)]
