@@ -8,7 +8,7 @@ PATH = Path(__file__).parent.parent / "docs" / "rules.md"
 INTRODUCTION = """\
 # Rules
 
-<!-- Generated from the tables in rust/core/src/rules by `make docs`. -->
+<!-- Generated from the tables in rust/core/src by `make docs`. -->
 
 `--skip RULE...` turns rules off by name, and `--list-rules` prints this table. A rule that *rounds* gives the same
 result in real arithmetic only; `--exact` turns all of those off. A *lossy* rule runs only for

@@ -17,6 +17,7 @@ __all__ = [
     "data_locations",
     "rename",
     "rules",
+    "targets",
 ]
 
 VERSION: str
@@ -118,3 +119,4 @@ def rename(old: str, new: str) -> None:
     """As `os.replace`, but on Windows it also replaces a file that is open."""
 
 def rules() -> list[Rule]: ...
+def targets() -> list[str]: ...

@@ -1,5 +1,6 @@
 """One model from start to end: simplify it, judge the result, and save it."""
 
+from fastsim import _core
 from fastsim.errors import CheckError, ForbiddenError
 from fastsim.files.destination import Destination
 from fastsim.files.loading import GivenModel, Input
@@ -35,17 +36,23 @@ def run(model: GivenModel, output: Path | None, request: Request, observer: Obse
     return result
 
 
+class _ObservingHost(Host):
+    def __init__(self, job: Job) -> None:
+        super().__init__(job.source, job.request)
+        self._job = job
+
+    def observe(self, model: _core.Encoded) -> list[list[list[float]]]:
+        from fastsim.checking import calibration
+
+        self._job.observer.stage("Calibrating")
+        return calibration.observe(model, self._job.request)
+
+
 def _simplify(job: Job) -> Result:
     source, request, observer = job
-    host = Host(source, request)
+    host = _ObservingHost(job)
     observer.stage("Simplifying")
     model = job.build(host, trace=observer.wants_steps)
-    # Only now, since options that do not fit the model should not have to wait for it.
-    if request.calibrate:
-        from fastsim.checking.calibration import mean_squares
-
-        observer.stage("Calibrating")
-        model = job.build(host, trace=observer.wants_steps, mean_squares=mean_squares(job))
     facts = model.report()
     for step in facts.trace:
         for line in (f"{step.rule}: {step.subject}", *step.changes()):

@@ -14,6 +14,8 @@ UNEVEN = np.where(np.arange(256) % 32, 1, 10) * weight(200, 256, seed=3)
 LAYERS = {
     "a layer": ("", "y = MatMul(x, w)"),
     "a transposed layer": ("", "t = Transpose(w) y = Gemm<transB=1>(x, t)"),
+    "a weight on the left": ("", "t = Transpose(w) u = Transpose(x) y = MatMul(t, u)"),
+    "stacked weights": ("", "s = Reshape(w, [4,256,16]) y = MatMul(x, s)"),
     "a branch": (
         ", bool c",
         "y = If(c) <then_branch = a () => (float[n,64] t) { t = MatMul(x, w) },"

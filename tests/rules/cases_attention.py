@@ -1,4 +1,7 @@
-"""Attention, rotary embedding, and the forms that other tools look for. `tests/test_attention.py` has whole layers under every mask."""
+"""Attention, rotary embedding, and the forms that other tools look for.
+
+`tests/test_attention.py` has whole layers under every mask.
+"""
 
 from functools import partial
 

@@ -29,9 +29,6 @@ class Request(SimpleNamespace):
     check_runs: int = 1
     custom_libraries: Sequence[str] = ()
 
-    # What calibration found.
-    mean_squares: Sequence[tuple[str, Sequence[float]]] = ()
-
     # What only bisection and the most verbose output ask for.
     stop_after: int | None = None
     trace: bool = False

@@ -6,6 +6,7 @@ The core gets an option if its own `Options` has a field of that name.
 from collections.abc import Iterable, Mapping
 from typing import Annotated, Any, Literal, TypedDict, get_args
 
+from fastsim import _core
 from fastsim.options import own_rules
 from fastsim.options import readers as read
 from fastsim.options.option import Option
@@ -13,7 +14,6 @@ from fastsim.options.readers import Names, Path, Shape
 
 Weights = Literal["auto", "inline", "external"]
 InitializerInputs = Literal["auto", "constants", "keep"]
-Target = Literal["onnxruntime", "openvino", "ncnn"]
 Quantize = Literal["int4", "int8"]
 
 INTERFACE = "inputs and outputs"
@@ -61,11 +61,11 @@ class Options(TypedDict, total=False):
     ]
 
     target: Annotated[
-        Target | None,
+        str | None,
         Option(
             REWRITING,
-            "write what onnxruntime, openvino or ncnn runs best",
-            read.one_of(*get_args(Target), ort="onnxruntime", ov="openvino"),
+            f"write what this runtime takes and runs best: {', '.join(_core.targets())}",
+            read.one_of(*_core.targets(), ort="onnxruntime", ov="openvino"),
             "RUNTIME",
         ),
     ]

@@ -79,6 +79,10 @@ impl Host for PythonHost {
         })
     }
 
+    fn observe(&self, model: fastsim_core::weights::Encoded) -> Result<Vec<Vec<Vec<f32>>>> {
+        call(|py| self.object.call_method1(py, "observe", (crate::Encoded(model),))?.extract(py))
+    }
+
     fn infer_types(&self, model: &[u8]) -> Answer<Vec<u8>> {
         self.ask(|host| host.call_method1("infer_types", (model,))?.extract())
     }

@@ -106,7 +106,7 @@ impl Model {
 }
 
 #[pyclass(frozen, module = "fastsim._core")]
-struct Encoded(proto::Encoded);
+struct Encoded(fastsim_core::weights::Encoded);
 
 #[pymethods]
 impl Encoded {
@@ -158,6 +158,11 @@ fn rename(old: PathBuf, new: PathBuf) -> PyResult<()> {
 }
 
 #[pyfunction]
+fn targets() -> Vec<&'static str> {
+    fastsim_core::targets().collect()
+}
+
+#[pyfunction]
 fn rules() -> Vec<Rule> {
     fastsim_core::rules().map(Rule::of).collect()
 }
@@ -167,7 +172,7 @@ mod _core {
     #[pymodule_export]
     use super::records::{Explanation, NodeSummary, Port, Report, Rule, Step};
     #[pymodule_export]
-    use super::{Encoded, Model, data_locations, rename, rules};
+    use super::{Encoded, Model, data_locations, rename, rules, targets};
 
     #[pymodule_export]
     const VERSION: &str = env!("CARGO_PKG_VERSION");

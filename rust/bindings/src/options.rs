@@ -34,7 +34,7 @@ macro_rules! extracted {
     };
 }
 
-extracted!(f32, i64, u64, usize, String);
+extracted!(i64, u64, usize, String);
 
 impl Setting for bool {
     fn read(value: &Bound<PyAny>) -> PyResult<Self> {

@@ -44,7 +44,7 @@ records! {
         is_partial: bool = step.effect.is_partial,
     }
 
-    NodeSummary(node: &ir::Sketch) {
+    NodeSummary(node: &ir::NodeSummary) {
         operator: String = node.op.clone(),
         attributes: Vec<String> = node.attributes.clone(),
         text: String = node.text.clone(),

@@ -5,6 +5,7 @@
 //! `docs/architecture.md` has the map.
 
 pub mod dim;
+mod error;
 mod floats;
 mod host;
 mod infer;
@@ -14,6 +15,7 @@ mod options;
 mod own_rules;
 mod passes;
 mod pipeline;
+mod probe;
 pub mod proto;
 mod quantize;
 mod report;
@@ -22,7 +24,8 @@ mod rules;
 mod targets;
 pub mod weights;
 
-pub use host::{Answer, Error, Evaluated, Host, Isolated, Result};
+pub use error::{Error, Result};
+pub use host::{Answer, Evaluated, Host, Isolated};
 pub use options::*;
 pub use pipeline::{Simplified, prepare, rules, simplify};
 pub use report::{Explanation, Report};

@@ -37,7 +37,7 @@ pub fn retype(graph: &mut Graph, sites: &[Site], ranges: &Ranges, target: DType)
         for read in &site.reads {
             let former = *floats.entry(read.value).or_insert(own(graph, read.value));
             let dtype = Hold::dtype(site.hold, former, target);
-            wanted.insert((read.value, key(read.user), read.slot), dtype);
+            wanted.insert((read.value, read.user, read.slot), dtype);
             if let User::Output(scope) = read.user {
                 declare_output(graph, scope, read.slot, dtype);
             }
@@ -53,7 +53,7 @@ pub fn retype(graph: &mut Graph, sites: &[Site], ranges: &Ranges, target: DType)
     }
     for (id, former) in floats {
         let value = graph.value(id);
-        let want = |(user, slot)| (user, slot, wanted.get(&(id, key(user), slot)).copied().unwrap_or(former));
+        let want = |(user, slot)| (user, slot, wanted.get(&(id, user, slot)).copied().unwrap_or(former));
         let mut wants: Vec<Want> = value.uses().map(want).collect();
         if value.constant().is_ok() {
             let is_clamped = |dtype: DType| {
@@ -62,13 +62,6 @@ pub fn retype(graph: &mut Graph, sites: &[Site], ranges: &Ranges, target: DType)
             convert_constant(graph, id, &mut wants, is_clamped);
         }
         cast_for(graph, id, &wants);
-    }
-}
-
-fn key(user: User) -> (bool, usize) {
-    match user {
-        User::Node(node) => (false, node.index()),
-        User::Output(scope) => (true, scope.index()),
     }
 }
 

@@ -1,11 +1,10 @@
-//! What the core asks of the world around it, and the errors that it hands back.
-
-mod error;
+//! What the core asks of the world around it.
 
 use std::fs::File;
 
-pub(crate) use error::invalid;
-pub use error::{Error, Result};
+use crate::Result;
+use crate::error::invalid;
+use crate::weights::Encoded;
 
 /// One output of an evaluated model.
 pub struct Evaluated {
@@ -24,6 +23,11 @@ pub trait Host {
 
     /// Runs a model that has no inputs.
     fn evaluate(&self, model: &[u8]) -> Answer<Vec<Evaluated>>;
+
+    /// Runs a model on the user's inputs, or on generated ones. Returns its outputs, which are floats, for each run.
+    fn observe(&self, _: Encoded) -> Result<Vec<Vec<Vec<f32>>>> {
+        Err(crate::Error::Option("no runtime is available".into()))
+    }
 
     /// Returns the model with the types of its outputs filled in by ONNX's own inference.
     fn infer_types(&self, model: &[u8]) -> Answer<Vec<u8>>;

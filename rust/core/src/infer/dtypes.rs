@@ -1,6 +1,6 @@
 //! Element types.
 
-use crate::ir::{DType, Node, Op};
+use crate::ir::{DType, Node, Op, Trait};
 
 pub fn of_output(node: Node, slot: usize) -> Option<DType> {
     use Op::*;
@@ -36,26 +36,10 @@ pub fn of_output(node: Node, slot: usize) -> Option<DType> {
         (BatchNormalization, 1..) => input(3),
         (Attention, 2) => input(2),
         (GroupQueryAttention, 1 | 2) if node.optional_input(3).is_some() => input(3),
-        (
-            EmbedLayerNormalization
-            | GatherBlockQuantized
-            | MatMulIntegerToFloat
-            | OneHot
-            | OrtQuantizeLinear
-            | QAttention
-            | QuantizeLinear,
-            _,
-        ) => input(2),
-        (
-            CastLike
-            | OrtDequantizeLinear
-            | QLinearConcat
-            | QLinearWhere
-            | RMSNormalization
-            | SimplifiedLayerNormalization
-            | Where,
-            _,
-        ) => input(1),
+        (op, _) if op.is(Trait::Quantizes) => input(2),
+        (EmbedLayerNormalization | GatherBlockQuantized | MatMulIntegerToFloat | OneHot | QAttention, _) => input(2),
+        (CastLike | OrtDequantizeLinear | QLinearConcat | QLinearWhere | Where, _) => input(1),
+        (RMSNormalization | SimplifiedLayerNormalization, _) => input(1),
         // These tell the type again behind an operator that is unknown.
         (Add | Conv | ConvTranspose | Div | Gemm | MatMul | Mul | Sub, _) => input(0).or(input(1)),
         _ => input(0),

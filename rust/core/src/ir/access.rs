@@ -374,21 +374,7 @@ impl<'g> Node<'g> {
     /// The tensor of a Constant node, in whichever form it is written.
     pub fn constant_value(self) -> Known<Tensor> {
         let [attribute] = self.attributes() else { return Err(Reason("it must have one attribute")) };
-        let floats = |dims: &[i64], values: &[f32]| {
-            Tensor::new(
-                DType::F32,
-                dims,
-                values.iter().flat_map(|value| value.to_le_bytes()).collect::<Vec<_>>().into(),
-            )
-        };
-        Ok(match &attribute.value {
-            AttributeValue::Tensor(tensor) => tensor.clone(),
-            AttributeValue::Int(value) => Tensor::from_integers(DType::I64, &[], &[*value]),
-            AttributeValue::Ints(values) => Tensor::list(values),
-            AttributeValue::Float(value) => floats(&[], &[*value]),
-            AttributeValue::Floats(values) => floats(&[values.len() as i64], values),
-            _ => return Err(Reason("it is sparse, or a string attribute")),
-        })
+        attribute.value.tensor().ok_or(Reason("it is sparse, or a string attribute"))
     }
 
     /// Whether two runs on the same inputs may differ. Nothing is known of an unknown operator.

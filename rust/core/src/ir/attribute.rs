@@ -62,6 +62,20 @@ impl Attribute {
 }
 
 impl AttributeValue {
+    /// The tensor that a Constant node with this attribute gives.
+    pub fn tensor(&self) -> Option<Tensor> {
+        let floats =
+            |dims: &[i64], values: &[f32]| Tensor::new(DType::F32, dims, bytemuck::cast_slice(values).to_vec().into());
+        match self {
+            Self::Tensor(tensor) => Some(tensor.clone()),
+            Self::Int(value) => Some(Tensor::from_integers(DType::I64, &[], &[*value])),
+            Self::Ints(values) => Some(Tensor::list(values)),
+            Self::Float(value) => Some(floats(&[], &[*value])),
+            Self::Floats(values) => Some(floats(&[values.len() as i64], values)),
+            _ => None,
+        }
+    }
+
     /// Whether the two are certainly the same, bit for bit: 0.0 and -0.0 differ.
     pub fn is_same(&self, other: &Self) -> bool {
         match (self, other) {

@@ -1,19 +1,18 @@
-//! What an edit did to the graph, as the mutators saw it. The nodes are sketched, since those removed are gone.
+//! What an edit did to the graph, as the mutators saw it. The nodes are summarised, since those removed are gone.
 
 use indexmap::IndexMap;
 
-use super::print::Setting;
 use super::{Graph, Node, NodeId, Value, ValueId};
 
 /// A step such as a change of opset touches every node, and a few of them tell its story.
-const MAX_SKETCHES: usize = 64;
+const MAX_SUMMARIES: usize = 64;
 const MAX_SHOWN_ELEMENTS: u64 = 6;
 
 /// A node that was changed in place stands in both lists, as it was and as it is.
 #[derive(Clone, Default)]
 pub struct Effect {
-    pub removed: Vec<Sketch>,
-    pub added: Vec<Sketch>,
+    pub removed: Vec<NodeSummary>,
+    pub added: Vec<NodeSummary>,
     /// Values that gave way, each with the one that its readers read now.
     pub replaced: Vec<(Port, Port)>,
     /// Whether the edit touched more nodes than are listed.
@@ -21,7 +20,7 @@ pub struct Effect {
 }
 
 #[derive(Clone)]
-pub struct Sketch {
+pub struct NodeSummary {
     pub op: String,
     /// Each as `name = value`.
     pub attributes: Vec<String>,
@@ -44,7 +43,7 @@ pub struct Port {
 #[derive(Clone, Default)]
 pub(super) struct Recording {
     /// Each node touched. Unless it is new, with its position and how it was before.
-    touched: IndexMap<NodeId, Option<(u64, Sketch)>>,
+    touched: IndexMap<NodeId, Option<(u64, NodeSummary)>>,
     replaced: Vec<(Port, Port)>,
     is_partial: bool,
 }
@@ -57,13 +56,13 @@ impl Graph {
     pub fn finish_recording(&mut self) -> Effect {
         let Recording { touched, replaced, is_partial } = *self.recording.take().unwrap_or_default();
         let alive = touched.keys().map(|&id| self.node(id)).filter(|node| !node.is_removed());
-        let added = in_order(alive.map(|node| (node.position(), Sketch::of(node))).collect());
+        let added = in_order(alive.map(|node| (node.position(), NodeSummary::of(node))).collect());
         Effect { removed: in_order(touched.into_values().flatten().collect()), added, replaced, is_partial }
     }
 
     /// To be called before the readers of `old` are given `new`.
     pub fn record_replacement(&mut self, old: ValueId, new: ValueId) {
-        if self.recording.as_ref().is_some_and(|recording| recording.replaced.len() < MAX_SKETCHES) {
+        if self.recording.as_ref().is_some_and(|recording| recording.replaced.len() < MAX_SUMMARIES) {
             let pair = (Port::of(self.value(old)), Port::of(self.value(new)));
             self.recording.get_or_insert_default().replaced.push(pair);
         }
@@ -75,12 +74,12 @@ impl Graph {
 
     /// To be called before a node is changed or removed.
     pub(super) fn record_change(&mut self, node: NodeId) {
-        self.record(node, |node| Some((node.position(), Sketch::of(node))));
+        self.record(node, |node| Some((node.position(), NodeSummary::of(node))));
     }
 
-    fn record(&mut self, id: NodeId, before: fn(Node) -> Option<(u64, Sketch)>) {
+    fn record(&mut self, id: NodeId, before: fn(Node) -> Option<(u64, NodeSummary)>) {
         let Some(mut recording) = self.recording.take() else { return };
-        if recording.touched.len() < MAX_SKETCHES {
+        if recording.touched.len() < MAX_SUMMARIES {
             recording.touched.entry(id).or_insert_with(|| before(self.node(id)));
         } else {
             recording.is_partial |= !recording.touched.contains_key(&id);
@@ -89,9 +88,9 @@ impl Graph {
     }
 }
 
-fn in_order(mut sketches: Vec<(u64, Sketch)>) -> Vec<Sketch> {
-    sketches.sort_by_key(|&(position, _)| position);
-    sketches.into_iter().map(|(_, sketch)| sketch).collect()
+fn in_order(mut summaries: Vec<(u64, NodeSummary)>) -> Vec<NodeSummary> {
+    summaries.sort_by_key(|&(position, _)| position);
+    summaries.into_iter().map(|(_, summary)| summary).collect()
 }
 
 impl Port {
@@ -104,10 +103,10 @@ impl Port {
     }
 }
 
-impl Sketch {
+impl NodeSummary {
     fn of(node: Node) -> Self {
         let (inputs, outputs) = (node.inputs().map(Port::of).collect(), node.outputs().map(Port::of).collect());
-        let attributes = node.attributes().iter().map(|own| format!("{:#}", Setting(node, own))).collect();
-        Self { op: node.op_type().to_string(), attributes, inputs, outputs, text: format!("{node:#}") }
+        let attributes = node.attributes().iter().map(ToString::to_string).collect();
+        Self { op: node.op_type().to_string(), attributes, inputs, outputs, text: node.to_string() }
     }
 }

@@ -85,7 +85,7 @@ pub enum Definition {
     Removed,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum User {
     Node(NodeId),
     Output(ScopeId),

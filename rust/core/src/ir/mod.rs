@@ -25,7 +25,7 @@ pub use access::{Param, Slicing, normalize_axes, normalize_axis};
 pub use attribute::{Attribute, AttributeValue};
 pub use declaration::{Declaration, DeclaredDim, Extent, TensorType};
 pub use dtype::DType;
-pub use effect::{Effect, Port, Sketch};
+pub use effect::{Effect, NodeSummary, Port};
 pub use fact::{Container, Fact, MAX_CONTENTS, Shape, fixed_dims};
 pub use graph::{Definition, Foreign, Graph, Label, Operation, Origin, Output, Status, User};
 pub use ids::{NodeId, ScopeId, ValueId};

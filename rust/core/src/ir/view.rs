@@ -242,6 +242,11 @@ impl<'g> Scope<'g> {
         successors(Some(self), |scope| scope.owner().map(Node::scope))
     }
 
+    /// The innermost scope that encloses both.
+    pub fn shared_with(self, other: Self) -> Self {
+        self.ancestors().find(|scope| scope.encloses(other)).expect("the main graph encloses both")
+    }
+
     pub fn encloses(self, inner: Self) -> bool {
         inner.ancestors().any(|scope| scope == self)
     }

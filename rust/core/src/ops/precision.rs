@@ -6,7 +6,7 @@
 use rustc_hash::FxHashSet;
 
 use super::weights::summed_from_end;
-use crate::ir::{DType, Known, Node, Op, Reason, Tensor, Trait, User, Value, ensure};
+use crate::ir::{DType, Known, Node, Op, Tensor, Trait, Value, ensure};
 
 /// The search for a magnifier stays local.
 const MAX_VISITS: usize = 128;
@@ -122,14 +122,10 @@ pub fn ensure_may_round(value: Value, feared: &[Magnifier]) -> Known<()> {
         if visits > MAX_VISITS {
             return meet(Magnifier::Unknown);
         }
-        for (user, slot) in value.uses() {
-            let reader = match user {
-                User::Node(reader) => value.graph.node(reader),
-                User::Output(scope) => {
-                    value.graph.scope(scope).owner().map_or(Ok::<_, Reason>(()), |_| meet(Magnifier::Unknown))?;
-                    continue;
-                }
-            };
+        if value.is_output() && value.scope().owner().is_some() {
+            meet(Magnifier::Unknown)?;
+        }
+        for (reader, slot) in value.reads() {
             Magnifier::at(reader, slot).map_or(Ok(()), meet)?;
             let reads_only_type = reader.op() == Op::CastLike && slot == 1;
             let interpolates = matches!(reader.op(), Op::Resize | Op::Upsample);

@@ -72,8 +72,8 @@ options! {
         pub quantize: Option<Quantize>,
         /// How many elements of a quantized weight share a scale. At least 1.
         pub block_size: usize = 32,
-        /// What calibration saw: for the name of a weight, the mean square of each channel that it multiplies.
-        pub mean_squares: Vec<(String, Vec<f32>)>,
+        /// Whether the model is run first, to measure what the lossy steps would otherwise guess.
+        pub calibrate: bool,
         /// Names, or patterns with `*`, of the nodes and weights that `dtype` and `quantize` spare.
         pub keep_layers: Vec<String>,
         /// Leaves the weights in data files as they are.

@@ -3,7 +3,7 @@
 use indexmap::IndexMap;
 
 use super::search::{Found, Literal};
-use super::side::{Call, Role, Side, find, tensor_of};
+use super::side::{Call, Role, Side, find};
 use crate::dim::Dim;
 use crate::ir::{
     AttributeValue, Class, DType, Known, Name, Node, Number, Op, Param, Reason, Tensor, User, ensure, normalize_axis,
@@ -99,7 +99,7 @@ fn constant(side: &Side, literal: &Literal, bindings: &mut Bindings) -> Known<()
         }
         value => value.clone(),
     };
-    let mut wanted = tensor_of(&value).ok_or(differs)?;
+    let mut wanted = value.tensor().ok_or(differs)?;
     let is_castable = |dtype: DType| dtype.is_float() || dtype.integer_range().is_some();
     if literal.is_cast && is_castable(given.dtype()) {
         wanted = Tensor::from_numbers(given.dtype(), wanted.dims(), wanted.numbers()?);

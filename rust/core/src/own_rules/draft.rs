@@ -3,7 +3,7 @@
 use super::Pair;
 use super::conditions::Bindings;
 use super::search::Found;
-use super::side::{Role, tensor_of};
+use super::side::Role;
 use crate::ir::{Attribute, AttributeValue, Reason, ensure};
 use crate::rewrite::{Expr, Patch, Rewrite};
 
@@ -18,7 +18,7 @@ pub fn patch(Pair { from, to }: &Pair, found: &Found, bindings: &Bindings) -> Re
         values.push(match role {
             Role::Input => found.value(index).ok_or(Reason("an input is read only by a CastLike"))?.into(),
             Role::Constant(attribute) => {
-                let tensor = resolve(&attribute.value).as_ref().and_then(tensor_of);
+                let tensor = resolve(&attribute.value).as_ref().and_then(AttributeValue::tensor);
                 tensor.ok_or(Reason("an @name that it makes a constant of has no numeric value"))?.into()
             }
             Role::Result(_) => Expr::Omitted,

@@ -3,7 +3,7 @@
 use std::mem::discriminant;
 
 use super::Checked;
-use super::side::{Call, Role, Side, find, tensor_of};
+use super::side::{Call, Role, Side, find};
 use crate::ir::{Attribute, AttributeValue, Name, Op, OpsetImport, Param};
 use crate::ops::schema::{Signature, history, in_force, resembling};
 
@@ -106,7 +106,7 @@ impl Side {
             Role::Constant(Attribute { value: reference @ AttributeValue::Reference(_), name, .. }) => {
                 (name == "value_ints").then(|| reference.clone())?
             }
-            Role::Constant(constant) => tensor_of(&constant.value)?.integers().ok()?.into(),
+            Role::Constant(constant) => constant.value.tensor()?.integers().ok()?.into(),
             _ => return None,
         };
         call.attributes.push(Attribute::new(param.attribute(), list));

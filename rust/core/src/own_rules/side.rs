@@ -4,8 +4,7 @@ use indexmap::IndexMap;
 
 use super::Checked;
 use crate::ir::{
-    Attribute, AttributeValue, DType, Declaration, Function, Graph, Name, Node, Op, Operation, OpsetImport, Tensor,
-    Value,
+    Attribute, AttributeValue, Declaration, Function, Graph, Name, Node, Op, Operation, OpsetImport, Value,
 };
 
 /// The search recurses once for each node.
@@ -64,20 +63,6 @@ pub fn find<'a>(attributes: &'a [Attribute], name: &[u8]) -> Option<&'a Attribut
     attributes.iter().find(|attribute| attribute.name == name).map(|attribute| &attribute.value)
 }
 
-/// The tensor that a Constant node with this attribute gives.
-pub fn tensor_of(value: &AttributeValue) -> Option<Tensor> {
-    let floats =
-        |dims: &[i64], values: &[f32]| Tensor::from_floats(DType::F32, dims, values.iter().map(|&it| it.into()));
-    match value {
-        AttributeValue::Tensor(tensor) => Some(tensor.clone()),
-        AttributeValue::Int(value) => Some(Tensor::from_integers(DType::I64, &[], &[*value])),
-        AttributeValue::Ints(values) => Some(Tensor::list(values)),
-        AttributeValue::Float(value) => Some(floats(&[], &[*value])),
-        AttributeValue::Floats(values) => Some(floats(&[values.len() as i64], values)),
-        _ => None,
-    }
-}
-
 impl Side {
     pub fn of(function: &Function, graph: &Graph) -> Checked<Self> {
         let (name, body) = (function.id.name.to_string(), graph.scope(function.body));
@@ -100,7 +85,8 @@ impl Side {
             return Err("a rule cannot hold a subgraph".into());
         }
         if call.is(Op::Constant) {
-            let is_numeric = |value| matches!(value, &AttributeValue::Reference(_)) || tensor_of(value).is_some();
+            let is_numeric =
+                |value: &AttributeValue| matches!(value, AttributeValue::Reference(_)) || value.tensor().is_some();
             return match (&call.attributes[..], node.inputs().count(), &node.outputs().collect::<Vec<_>>()[..]) {
                 ([attribute], 0, [output]) if is_numeric(&attribute.value) && attribute.name.starts_with(b"value") => {
                     self.define(output.name().clone(), Role::Constant(attribute.clone())).map(drop)

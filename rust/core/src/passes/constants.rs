@@ -30,18 +30,13 @@ impl Constants {
                 && ledger.allows(&MERGE_CONSTANTS)
                 && let Some(twin) = self.twin(graph, value.id, tensor)?
             {
-                let shared = graph.value(twin).scope().ancestors().find(|scope| scope.encloses(value.scope()));
-                let (copy, shared) = (value.id, shared.expect("the main graph encloses both").id);
-                ledger.edit(
-                    graph,
-                    &MERGE_CONSTANTS,
-                    |graph| graph.value(copy).describe(),
-                    |graph| {
-                        graph.hoist(twin, shared);
-                        graph.replace_value(copy, twin);
-                        graph.remove_unused(vec![copy]);
-                    },
-                );
+                let (copy, shared) = (value.id, graph.value(twin).scope().shared_with(value.scope()).id);
+                let merge = |graph: &mut Graph| {
+                    graph.hoist(twin, shared);
+                    graph.replace_value(copy, twin);
+                    graph.remove_unused(vec![copy]);
+                };
+                ledger.edit(graph, &MERGE_CONSTANTS, |graph| graph.value(copy).describe(), merge);
             }
         }
         Ok(())

@@ -2,7 +2,7 @@
 
 use rustc_hash::FxHashMap;
 
-use crate::host::invalid;
+use crate::error::invalid;
 use crate::ir::{
     Attribute, AttributeValue, Definition, Foreign, Function, Graph, Label, MAX_NESTING, Model, Name, Node, NodeId,
     OpsetImport, Place, ScopeId, ValueId,

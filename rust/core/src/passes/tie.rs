@@ -78,7 +78,7 @@ fn looks_transposed(table: Value, copy: Value) -> Known<bool> {
 
 fn tie(graph: &mut Graph, table: ValueId, copy: ValueId) {
     let (old, home) = (graph.value(copy), graph.value(table).scope());
-    let shared = home.ancestors().find(|scope| scope.encloses(old.scope())).expect("the main graph encloses both").id;
+    let shared = home.shared_with(old.scope()).id;
     let (place, name, fact): (_, Name, _) = (old.place_before_readers(), old.name().clone(), old.fact().clone());
     graph.hoist(table, shared);
     let transpose = Operation { attributes: vec![Attribute::new("perm", vec![1, 0])], ..Op::Transpose.into() };

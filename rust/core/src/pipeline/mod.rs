@@ -2,8 +2,6 @@
 
 mod converge;
 mod narrow;
-#[cfg(test)]
-mod tests;
 mod validate;
 
 use self::narrow::Narrowing;
@@ -158,7 +156,7 @@ impl<'a> Run<'a> {
     }
 
     fn verify(&self) {
-        debug_assert_eq!(ir::verify(&self.model), Ok(()), "in {}", self.model.graph.main());
+        debug_assert_eq!(ir::verify(&self.model), Ok(()));
     }
 }
 

@@ -35,9 +35,10 @@ impl<'a> Narrowing<'a> {
             return Err(Error::Option(format!("{option}: the model has no node or weight {pattern:?}")));
         }
         self.validate(model.graph.opset)?;
+        let measured = if self.options.calibrate { quantize::measure(model, self.host)? } else { Default::default() };
         let ranges = &mut Ranges::default();
         floats::convert(&mut model.graph, self.options, &self.excluded, ranges, ledger, report)?;
-        quantize::quantize(model, self.options, &self.excluded, ranges, ledger, report)?;
+        quantize::quantize(model, self.options, &self.excluded, ranges, &measured, ledger, report)?;
         floats::convert_interface(&mut model.graph, &self.options.io_types, ledger, report);
         Ok(())
     }

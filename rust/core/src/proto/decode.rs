@@ -9,7 +9,7 @@ use super::bindings::Bindings;
 use super::duplicates::{self, Duplicates};
 use super::reader::{Field, Message, Reader};
 use super::{annotation, function, graph, model, opset, order};
-use crate::host::invalid;
+use crate::error::invalid;
 use crate::ir::{
     Declaration, Definition, Foreign, Function, Graph, Label, MAX_NESTING, Model, Name, NodeId, OpsetImport, ScopeId,
     Tensor, ValueId,

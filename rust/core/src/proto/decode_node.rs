@@ -6,7 +6,7 @@ use super::decode::Decoder;
 use super::reader::{Field, Message};
 use super::{attribute, node, sharding};
 use crate::Result;
-use crate::host::invalid;
+use crate::error::invalid;
 use crate::ir::{Attribute, AttributeValue, Foreign, Label, Name, NodeId, Op, Operation, Place, ScopeId};
 
 impl Decoder<'_> {

@@ -8,7 +8,7 @@ use super::decode::Decoder;
 use super::reader::{Message, Wire};
 use super::{sparse, tensor};
 use crate::Result;
-use crate::host::invalid;
+use crate::error::invalid;
 use crate::ir::{DType, Elements, MAX_RANK, Name, SMALL_TENSOR_BYTES, SparseTensor, Tensor};
 use crate::weights::{Data, Source, Span};
 

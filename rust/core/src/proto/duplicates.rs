@@ -6,7 +6,7 @@ use indexmap::IndexMap;
 use rustc_hash::FxHashSet;
 
 use crate::Result;
-use crate::host::invalid;
+use crate::error::invalid;
 use crate::ir::{Definition, Graph, Op, Tensor, Value, ValueId};
 
 /// From this size on, onnxruntime moves an inline tensor out of the model as it loads it.

@@ -6,19 +6,10 @@ use super::operands::is_read_by_inference;
 use super::writer::Writer;
 use super::{attribute, entry, function, graph, model, node, opset, sharding};
 use crate::ir::{Attribute, AttributeValue, Definition, Function, Graph, Model, Node, Op, OpsetImport, Scope, Value};
-use crate::weights::{Data, Layout};
+use crate::weights::Encoded;
 
 /// Until this version of the IR, every initializer had to be an input.
 const FREE_INITIALIZERS: i64 = 4;
-
-/// No weight has been read yet.
-pub struct Encoded {
-    pub model_file: Layout,
-    /// Empty unless the placement is [`Placement::External`].
-    pub data_file: Layout,
-    /// What the indices of [`Placement::Indexed`] stand for.
-    pub indexed: Vec<Data>,
-}
 
 pub fn encode(model: &Model, placement: &Placement) -> Encoded {
     let graph = &model.graph;

@@ -7,7 +7,7 @@ use indexmap::IndexSet;
 use super::reader::{Message, Reader};
 use super::{attribute, function, graph, model, node, sparse, tensor};
 use crate::Result;
-use crate::host::invalid;
+use crate::error::invalid;
 use crate::ir::{MAX_NESTING, Name};
 use crate::weights::Source;
 

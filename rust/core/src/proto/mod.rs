@@ -22,7 +22,7 @@ mod writer;
 
 pub use declaration::container_type;
 pub use decode::{Decoded, decode, decode_without_data};
-pub use encode::{Encoded, encode, metadata_entry};
+pub use encode::{encode, metadata_entry};
 pub use encode_tensor::Placement;
 pub use locations::data_locations;
 

@@ -2,7 +2,7 @@
 //!
 //! Shape inference, ONNX's and onnxruntime's, reads the elements of some operands, and fails on external ones.
 
-use crate::ir::{Class, DType, Node, Op, Tensor, User, Value};
+use crate::ir::{Class, DType, Node, Op, Tensor, Value};
 
 /// A longer list is a weight, although inference would follow it.
 const MAX_FOLLOWED_BYTES: u64 = 1 << 20;
@@ -12,13 +12,7 @@ pub fn is_read_by_inference(value: Value, tensor: &Tensor) -> bool {
     let is_followed = matches!(tensor.dtype(), DType::I32 | DType::I64)
         && tensor.dims().len() <= 1
         && tensor.data().is_ok_and(|data| data.size() <= MAX_FOLLOWED_BYTES);
-    value.uses().any(|(user, slot)| match user {
-        User::Node(user) => {
-            let node = value.graph.node(user);
-            decides_shape(node, slot) || (is_followed && may_follow_integers(node))
-        }
-        User::Output(_) => false,
-    })
+    value.reads().any(|(node, slot)| decides_shape(node, slot) || (is_followed && may_follow_integers(node)))
 }
 
 /// Scalars and lists of axes are left out: they are small, and so inline anyway.

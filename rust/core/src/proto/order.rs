@@ -1,7 +1,7 @@
 //! Putting the nodes of a scope in topological order.
 
 use crate::Result;
-use crate::host::invalid;
+use crate::error::invalid;
 use crate::ir::{Graph, NodeId, Place, ScopeId};
 
 /// Moves a node only if it must: each comes right after those that it waits for.

@@ -2,12 +2,14 @@
 //!
 //! This decides and edits the graph. The weights stay references, and are quantized while they are saved.
 
+mod calibration;
 mod plan;
 mod readers;
 mod write;
 
 use indexmap::IndexMap;
 
+pub use self::calibration::{MeanSquares, measure};
 pub use self::plan::BLOCKED_OPSET;
 use self::plan::{NOT_FINITE, Settings};
 use self::readers::Use;
@@ -31,6 +33,7 @@ pub fn quantize(
     options: &Options,
     excluded: &Exclusions,
     ranges: &mut Ranges,
+    measured: &MeanSquares,
     ledger: &mut Ledger,
     report: &mut Report,
 ) -> Result<()> {
@@ -47,7 +50,7 @@ pub fn quantize(
         block: options.block_size,
         has_runtime_operators: Target::of(options).has_runtime_operators,
         excluded,
-        measured: options.mean_squares.iter().map(|(name, squares)| (name.as_bytes(), &squares[..])).collect(),
+        measured,
         vocabulary: tables.filter_map(|(&id, _)| Some(graph.value(id).constant().ok()?.count())).max().unwrap_or(0),
     };
     let (mut left, mut wider) = (IndexMap::<_, Vec<Name>>::new(), Vec::new());

@@ -1,7 +1,6 @@
 //! Choosing whether and how each weight is quantized.
 
-use rustc_hash::FxHashMap;
-
+use super::MeanSquares;
 use super::readers::{self, Reader, Use};
 use super::write::Plan;
 use crate::floats::Ranges;
@@ -23,8 +22,7 @@ pub struct Settings<'a> {
     /// Whether MatMulNBits and GatherBlockQuantized may be written.
     pub has_runtime_operators: bool,
     pub excluded: &'a Exclusions<'a>,
-    /// The mean square of each input channel that a run saw, by the name of the weight.
-    pub measured: FxHashMap<&'a [u8], &'a [f32]>,
+    pub measured: &'a MeanSquares,
     /// The elements of the largest table.
     pub vocabulary: u64,
 }
@@ -60,7 +58,7 @@ impl Settings<'_> {
         let float = |dtype: DType| dtype.float().ok_or(Reason::NO_MATCH);
         let matrix =
             Floats { data: tensor.data()?.clone(), float: float(tensor.dtype())?, rows, columns, is_transposed };
-        let measured = self.measured.get(&weight.name()[..]).filter(|squares| squares.len() == rows);
+        let measured = self.measured.get(&weight.id).map(|squares| squares.repeat(rows / squares.len()));
         let bits = self.bits_for(tensor, readers);
         let scheme = Scheme { bits, block: self.block, scales: float(scales)?, is_thorough: measured.is_some() };
         ensure(is_smaller(rows, scheme, matrix.float), "blocks of this size would not make them smaller")?;
@@ -69,7 +67,7 @@ impl Settings<'_> {
             let is_layer = readers.len() == 1 && first.role == Use::Right && !node.flag("transA");
             readers::mean_squares_after_norm(node.input(0), rows as i64).filter(|_| is_layer)
         };
-        let importance = measured.map(|squares| squares.to_vec()).or_else(guessed).and_then(importance);
+        let importance = measured.or_else(guessed).and_then(importance);
         Ok(Plan { scheme, packing, matrix, scales, importance })
     }
 

@@ -2,7 +2,7 @@
 
 use indexmap::IndexMap;
 
-use crate::ir::{Class, DType, Graph, Node, NodeId, Op, Role, Tensor, Trait, User, Value, ValueId};
+use crate::ir::{Class, DType, Graph, Node, NodeId, Op, Role, Tensor, Trait, Value, ValueId};
 use crate::ops::weights::summed_from_end;
 use crate::passes::open_scopes;
 
@@ -75,12 +75,9 @@ fn relays(node: Node) -> bool {
 pub fn count_reads(weight: Value) -> usize {
     let (mut pending, mut reads) = (vec![weight], 0);
     while let Some(value) = pending.pop() {
-        for (user, _) in value.uses() {
-            match user {
-                User::Node(id) if relays(value.graph.node(id)) => pending.push(value.graph.node(id).output()),
-                _ => reads += 1,
-            }
-        }
+        let relayed = pending.len();
+        pending.extend(value.readers().filter(|&reader| relays(reader)).map(Node::output));
+        reads += value.use_count() - (pending.len() - relayed);
     }
     reads
 }

@@ -41,6 +41,11 @@ pub fn redraft(graph: &mut Graph, node: NodeId, draft: &Draft) -> Vec<ValueId> {
     Inserter::new(node, node).redraft(graph, draft)
 }
 
+/// Adds the nodes of `expr` ahead of `anchor`.
+pub fn insert(graph: &mut Graph, anchor: NodeId, expr: &Expr) -> ValueId {
+    Inserter::new(anchor, anchor).value(graph, expr).expect("it is not omitted")
+}
+
 /// Adds drafts to the graph, under names derived from the anchor's.
 struct Inserter {
     anchor: NodeId,

@@ -10,7 +10,7 @@ mod policy;
 mod rule;
 mod rule_set;
 
-pub use apply::{apply, redraft};
+pub use apply::{apply, insert, redraft};
 pub use builder::{Builder, Term};
 pub use ledger::{Ledger, Step};
 pub use loops::LoopDetector;

@@ -15,11 +15,9 @@ pub(super) struct Clamp<'g> {
 fn extremes(dtype: DType) -> Known<([Number; 2], [Number; 2])> {
     let float =
         |largest: f64| ([f64::NEG_INFINITY, f64::INFINITY].map(Number::Float), [-largest, largest].map(Number::Float));
-    Ok(match (dtype, dtype.integer_range()) {
-        (DType::F16, _) => float(half::f16::MAX.into()),
-        (DType::F32, _) => float(f32::MAX.into()),
-        (DType::F64, _) => float(f64::MAX),
-        (DType::I8 | DType::U8 | DType::I32 | DType::I64, Some(range)) => {
+    Ok(match (dtype, dtype.as_float(), dtype.integer_range()) {
+        (_, Some(format), _) => float(format.largest()),
+        (DType::I8 | DType::U8 | DType::I32 | DType::I64, _, Some(range)) => {
             [[range.min, range.max].map(Number::Int); 2].into()
         }
         _ => return Err(Reason("runtimes have no Clip for its type")),

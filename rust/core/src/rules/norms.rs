@@ -4,7 +4,7 @@
 
 use super::{ensure_same_shape, in_either_order};
 use crate::dim::Dim;
-use crate::ir::{DType, Known, Node, Op, Reason, Tensor, User, Value, ensure, matches};
+use crate::ir::{DType, Known, Node, Op, Reason, Tensor, Value, ensure, matches};
 use crate::rewrite::{Draft, Expr, Rewrite};
 
 /// The most elements that a scale of ones may have while it waits for the real scale, and if it is to be stored.
@@ -107,9 +107,8 @@ fn parameter(operand: Value, x: Value, axis: usize) -> Known<Expr> {
 
 /// That ones for the axes from `axis` on are few, or that a Mul comes next, behind a Cast or not.
 fn ensure_room_for_ones(node: Node, axis: usize) -> Known<()> {
-    let scales =
-        |(user, _)| matches!(user, User::Node(user) if matches!(node.graph.node(user).op(), Op::Cast | Op::Mul));
-    let is_scaled = node.output().use_count() == 1 && node.output().uses().all(scales);
+    let scales = |reader: Node| matches!(reader.op(), Op::Cast | Op::Mul);
+    let is_scaled = node.output().use_count() == 1 && node.output().readers().any(scales);
     let is_few =
         || Dim::product(&node.output().shape().unwrap_or_default()[axis..]).is_at_most(&MAX_STORED_UNIT_SCALE.into());
     ensure(is_scaled || (node.output().rank()? > axis && is_few()), "a scale of ones would grow the file")

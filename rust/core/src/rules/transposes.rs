@@ -1,6 +1,6 @@
 //! Transposes next to each other, or next to a matrix product. Whole regions are the work of a pass.
 
-use crate::ir::{Known, Node, Op, User, ensure, matches};
+use crate::ir::{Known, Node, Op, ensure, matches};
 use crate::rewrite::{Patch, Rewrite};
 
 /// Whether the elements stay in their order.
@@ -30,12 +30,10 @@ pub fn merge_transposes(outer: Node) -> Rewrite {
 pub(super) fn ensure_all_read_past(inner: Node, reads_past: impl Fn(Node, usize) -> bool) -> Known<()> {
     // Each reader asks about all the others.
     const MAX_READERS: usize = 256;
-    let is_taken = |(user, slot)| match user {
-        User::Node(reader) => inner.graph.node(reader).is_open() && reads_past(inner.graph.node(reader), slot),
-        _ => false,
-    };
-    let value = inner.output();
-    ensure(value.use_count() <= MAX_READERS && value.uses().all(is_taken), "the node before it is read elsewhere too")
+    let (value, is_taken) =
+        (inner.output(), |(reader, slot): (Node, usize)| reader.is_open() && reads_past(reader, slot));
+    let will_go = value.use_count() <= MAX_READERS && !value.is_output() && value.reads().all(is_taken);
+    ensure(will_go, "the node before it is read elsewhere too")
 }
 
 pub(super) fn ensure_gemm_can(matmul: Node) -> Known<()> {

@@ -60,6 +60,15 @@ impl Output<'_> {
     }
 }
 
+/// The files of a model. No weight has been read yet.
+pub struct Encoded {
+    pub model_file: Layout,
+    /// Empty unless the weights go to a new data file.
+    pub data_file: Layout,
+    /// The weights of a model that holds only their indices.
+    pub indexed: Vec<Data>,
+}
+
 impl Layout {
     pub fn size(&self) -> u64 {
         self.size

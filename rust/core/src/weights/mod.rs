@@ -24,7 +24,7 @@ pub use convert::Converted;
 pub use data::Data;
 pub use derived::Derived;
 pub use float::Float;
-pub use layout::Layout;
+pub use layout::{Encoded, Layout};
 pub use permute::Permuted;
 pub use quantize::{Floats, Packing, Quantizer};
 pub use range_scan::{ValueRange, scan_ranges};

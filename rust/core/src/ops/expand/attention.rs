@@ -81,7 +81,9 @@ fn attention(node: Node) -> Rewrite {
     let mut weights = precise.apply(Op::Softmax, &[], |softmax| softmax.attribute("axis", 3)).cast(biased.dtype);
     if let Some(bias) = bias.filter(|_| mask.is_some()) {
         // A row that is wholly masked gives zeros. onnxruntime takes the lowest float for a mask too.
-        let is_open = bias.along(Op::ReduceMax, &[-1]).compare(Op::Greater, bias.number(lowest(bias.dtype)));
+        let is_open = bias
+            .along(Op::ReduceMax, &[-1])
+            .compare(Op::Greater, bias.number(bias.dtype.float().map_or(f64::MIN, |it| -it.largest())));
         weights = is_open.select(weights, zero);
     }
 
@@ -94,15 +96,6 @@ fn attention(node: Node) -> Rewrite {
     let shown =
         stages.get(node.int("qk_matmul_output_mode").unwrap_or(0) as usize).ok_or(Reason("its mode is unknown"))?;
     Ok(builder.outputs(&[result, keys, values, *shown]))
-}
-
-fn lowest(dtype: DType) -> f64 {
-    match dtype {
-        DType::F16 => half::f16::MIN.into(),
-        DType::BF16 => half::bf16::MIN.into(),
-        DType::F32 => f32::MIN.into(),
-        _ => f64::MIN,
-    }
 }
 
 fn rotation(node: Node) -> Rewrite {

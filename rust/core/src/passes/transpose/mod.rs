@@ -12,8 +12,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::open_scopes;
 use crate::ir::{
-    Attribute, Fact, Graph, Name, Node, NodeId, Op, Operation, Permutation, Place, ScopeId, User, Value, ValueId,
-    suffixed,
+    Attribute, Fact, Graph, Name, Node, NodeId, Op, Operation, Permutation, Place, ScopeId, Value, ValueId, suffixed,
 };
 use crate::passes::names::{CANCEL_ACROSS_SUMS, CANCEL_TRANSPOSES};
 use crate::rewrite::{self, Ledger, Patch};
@@ -50,12 +49,7 @@ fn surroundings(graph: &Graph, seeds: &[NodeId]) -> (FxHashSet<NodeId>, FxHashSe
         }
         reached
     };
-    let readers = |node: Node| {
-        node.outputs()
-            .flat_map(Value::uses)
-            .filter_map(|(user, _)| if let User::Node(id) = user { Some(id) } else { None })
-            .collect()
-    };
+    let readers = |node: Node| node.outputs().flat_map(Value::readers).map(|reader| reader.id).collect();
     (reach(readers), reach(|node| node.inputs().filter_map(Value::any_producer).map(|producer| producer.id).collect()))
 }
 

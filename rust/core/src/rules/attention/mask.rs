@@ -8,8 +8,7 @@
 use rustc_hash::FxHashSet;
 
 use super::{are_named_alike, is_named_like, lead_of, needs_no_expand, padded, widens};
-use crate::dim::Dim;
-use crate::dim::broadcast;
+use crate::dim::{Dim, broadcast};
 use crate::ir::{DType, Known, Node, Op, Reason, Tensor, Value, ValueId, ensure};
 use crate::rewrite::{Expr, Policy};
 

@@ -11,8 +11,7 @@ mod rotary;
 
 pub use block::product_after;
 
-use crate::dim::Dim;
-use crate::dim::broadcast;
+use crate::dim::{Dim, broadcast};
 use crate::ir::Op::{self, *};
 use crate::ir::{Class, DType, Known, Node, Reason, Value, ensure};
 use crate::rewrite::On::Ops;

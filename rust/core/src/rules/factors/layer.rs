@@ -14,14 +14,6 @@ pub struct Layer<'g> {
     pub node: Node<'g>,
 }
 
-/// The channels of a layer's operand or result.
-struct Side {
-    trailing: usize,
-    count: usize,
-    /// The axis of the weight that runs over them.
-    axis: usize,
-}
-
 pub fn is_inference(norm: Node) -> bool {
     norm.output_slots().len() == 1 && !norm.flag("training_mode") && norm.int("spatial") != Some(0)
 }
@@ -61,19 +53,21 @@ impl<'g> Layer<'g> {
         }
     }
 
-    fn result(self) -> Known<Side> {
+    /// With their number.
+    fn result(self) -> Known<(Channels, usize)> {
         let result = self.node.output();
-        let Channels { trailing, axis } = ensure_floats(result).and_then(|()| weights::computed(self.node))?;
-        let count = result.shape()?.iter().nth_back(trailing).and_then(|count| usize::try_from(count.fixed()?).ok());
+        let side = ensure_floats(result).and_then(|()| weights::computed(self.node))?;
+        let count =
+            result.shape()?.iter().nth_back(side.trailing).and_then(|count| usize::try_from(count.fixed()?).ok());
         let count = count.filter(|count| (1..=MAX_CHANNELS).contains(count)).ok_or(Reason::NO_MATCH)?;
-        Ok(Side { trailing, count, axis })
+        Ok((side, count))
     }
 
-    fn operand(self) -> Known<Side> {
+    fn operand(self) -> Known<(Channels, usize)> {
         let dims = self.weight().constant()?.dims();
-        let Channels { trailing, axis } = ensure_floats(self.weight()).and_then(|()| weights::summed(self.node))?;
-        let count = (dims[axis] as usize).saturating_mul(self.groups(axis));
-        matches((1..=MAX_CHANNELS).contains(&count)).map(|()| Side { trailing, count, axis })
+        let side = ensure_floats(self.weight()).and_then(|()| weights::summed(self.node))?;
+        let count = (dims[side.axis] as usize).saturating_mul(self.groups(side.axis));
+        matches((1..=MAX_CHANNELS).contains(&count)).map(|()| (side, count))
     }
 
     /// Axis 1 of a convolution's weight holds the channels of whichever group the index on axis 0 is in.
@@ -81,11 +75,11 @@ impl<'g> Layer<'g> {
         self.node.int("group").filter(|_| axis == 1).map_or(1, |groups| groups.max(1) as usize)
     }
 
-    fn scaling(self, side: &Side, scale: &PerChannel) -> Known<Scaling> {
-        let mut factors = scale.spread(side.trailing, side.count)?;
+    fn scaling(self, (side, count): &(Channels, usize), scale: &PerChannel) -> Known<Scaling> {
+        let mut factors = scale.spread(side.trailing, *count)?;
         let (weight, groups) = (self.weight().replaceable()?, self.groups(side.axis));
         let (rows, size) = (weight.dims()[0] as usize, weight.dims()[side.axis] as usize);
-        matches(weight.count() > 0 && size.checked_mul(groups) == Some(side.count) && rows.is_multiple_of(groups))?;
+        matches(weight.count() > 0 && size.checked_mul(groups) == Some(*count) && rows.is_multiple_of(groups))?;
         if groups > 1 {
             factors = factors.chunks(size).flat_map(|group| group.repeat(rows / groups)).collect();
         }
@@ -118,9 +112,9 @@ impl<'g> Layer<'g> {
             (Some(bias), _) => PerChannel::listed(bias, result)?,
         };
         let typed = old.unwrap_or(result);
-        let bias = change.of_offset(bias, typed)?.spread(side.trailing, side.count)?;
+        let bias = change.of_offset(bias, typed)?.spread(side.0.trailing, side.1)?;
         old.into_iter().for_each(|old| room.free(old));
-        let bias = room.store(typed.dtype()?, &[side.count as i64], &bias)?;
+        let bias = room.store(typed.dtype()?, &[bias.len() as i64], &bias)?;
         let op = if node.op() == Op::MatMul { Op::Gemm } else { node.op() };
         Ok((fused.op(op).input(2, bias).without_attribute("beta"), scaling))
     }

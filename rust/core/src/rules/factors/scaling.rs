@@ -83,7 +83,8 @@ impl Scaling {
             return Ok(());
         }
         let dtype = self.original.dtype();
-        let (width, normal) = (dtype.width().ok_or(Reason::NO_MATCH)? as u64, smallest_normal(dtype));
+        let float = dtype.float().ok_or(Reason::NO_MATCH)?;
+        let (width, normal) = (float.width() as u64, float.smallest_normal());
         let [mut along, mut across] = [self.along, self.across].map(|index| vec![Loss::default(); index.count]);
         let mut flushes = false;
         self.original.data()?.all(|offset, piece| {
@@ -112,14 +113,6 @@ pub fn rounded(number: f64, dtype: DType) -> f64 {
         DType::F16 => half::f16::from_f32(number as f32).into(),
         DType::F32 => (number as f32).into(),
         _ => number,
-    }
-}
-
-fn smallest_normal(dtype: DType) -> f64 {
-    match dtype {
-        DType::F16 => half::f16::MIN_POSITIVE.into(),
-        DType::F32 => f32::MIN_POSITIVE.into(),
-        _ => f64::MIN_POSITIVE,
     }
 }
 

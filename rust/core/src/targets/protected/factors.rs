@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 
 use super::closes_group_norm;
-use crate::ir::{Known, Node, Op, Trait, User, Value, ensure};
+use crate::ir::{Known, Node, Op, Trait, Value, ensure};
 
 /// How many nodes the search for a Softmax looks at.
 const MAX_VISITS: usize = 96;
@@ -77,10 +77,9 @@ fn is_attention_scale(factor: Node, source: Value) -> bool {
     let mut pending = VecDeque::from([(factor, product.is_some_and(multiplies_activations))]);
     let mut visits = 0;
     while let Some((node, is_scores)) = pending.pop_front() {
-        for (user, _) in node.outputs().flat_map(Value::uses).take(MAX_VISITS - visits) {
+        for reader in node.outputs().flat_map(Value::readers).take(MAX_VISITS - visits) {
             visits += 1;
-            let User::Node(reader) = user else { continue };
-            match node.graph.node(reader) {
+            match reader {
                 reader if reader.op() == Op::Softmax && is_scores => return true,
                 reader if multiplies_activations(reader) && !is_scores => pending.push_back((reader, true)),
                 reader if is_within_attention(reader.op()) => pending.push_back((reader, is_scores)),
