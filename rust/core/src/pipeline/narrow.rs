@@ -6,7 +6,7 @@ use crate::options::Exclusions;
 use crate::quantize::{self, BLOCKED_OPSET};
 use crate::report::Report;
 use crate::rewrite::Ledger;
-use crate::targets::Target;
+use crate::targets::{Quantized, Target};
 use crate::weights::MAX_BLOCK;
 use crate::{Error, Host, Options, Result};
 
@@ -46,7 +46,7 @@ impl<'a> Narrowing<'a> {
     fn validate(&self, opset: i64) -> Result<()> {
         let (quantizes, block) = (self.options.quantize.is_some(), self.options.block_size);
         let phrase = |sentence| self.host.phrase(sentence);
-        let cause = if quantizes && opset < BLOCKED_OPSET && !Target::of(self.options).has_runtime_operators {
+        let cause = if quantizes && opset < BLOCKED_OPSET && Target::of(self.options).quantized != Quantized::NBits {
             let remedy =
                 phrase("add {opset=21} for standard ONNX, or {target=onnxruntime} for that runtime's operators");
             format!("opset {opset} has no weights in blocks; {remedy}")

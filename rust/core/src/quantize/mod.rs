@@ -18,7 +18,7 @@ use crate::ir::{DType, Graph, Model, Name, Op, OpsetImport};
 use crate::options::{Exclusions, Quantize};
 use crate::report::{Report, some_of};
 use crate::rewrite::{Ledger, Rule};
-use crate::targets::Target;
+use crate::targets::{Quantized, Target};
 use crate::weights::Bits;
 use crate::{Options, Result};
 
@@ -48,7 +48,7 @@ pub fn quantize(
     let settings = Settings {
         bits,
         block: options.block_size,
-        has_runtime_operators: Target::of(options).has_runtime_operators,
+        has_runtime_operators: Target::of(options).quantized == Quantized::NBits,
         excluded,
         measured,
         vocabulary: tables.filter_map(|(&id, _)| Some(graph.value(id).constant().ok()?.count())).max().unwrap_or(0),

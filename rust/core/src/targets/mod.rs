@@ -18,8 +18,7 @@ pub struct Target {
     pub title: &'static str,
     /// Operators that the runtime runs faster than what they stand for. The opset is raised for them, and no others.
     pub gains_by: &'static [Op],
-    /// Whether onnxruntime's own operators may be written.
-    pub has_runtime_operators: bool,
+    pub quantized: Quantized,
     /// Rules whose result the runtime runs worse, or wrongly.
     pub off: &'static [&'static str],
     /// Rules that run only for this target.
@@ -34,12 +33,21 @@ pub struct Target {
     pub needs: fn(&Model) -> Option<String>,
 }
 
+/// How a runtime takes quantized weights.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Quantized {
+    /// Behind a DequantizeLinear in blocks.
+    Standard,
+    /// In onnxruntime's own operators.
+    NBits,
+}
+
 /// What a file leaves unsaid. Every result must load in onnxruntime, which checks it.
 const BASE: Target = Target {
     name: "",
     title: "",
     gains_by: &[],
-    has_runtime_operators: false,
+    quantized: Quantized::Standard,
     off: &[],
     rules: &[],
     lost_kernels: &[],

@@ -1,6 +1,6 @@
 //! onnxruntime on the CPU.
 
-use super::{BASE, Target};
+use super::{BASE, Quantized, Target};
 use crate::ir::Op::{self, *};
 use crate::ir::{DType, Known, Model, Node, Tensor, ensure};
 use crate::rewrite::On::Ops;
@@ -10,7 +10,7 @@ pub static TARGET: Target = Target {
     name: "onnxruntime",
     title: "onnxruntime",
     gains_by: &[Attention, LayerNormalization, RMSNormalization, RotaryEmbedding],
-    has_runtime_operators: true,
+    quantized: Quantized::NBits,
     rules: RULES,
     lost_kernels: LOST_KERNELS,
     fails_in_half,
