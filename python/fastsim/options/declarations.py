@@ -69,6 +69,7 @@ class Options(TypedDict, total=False):
             "RUNTIME",
         ),
     ]
+    without: Annotated[Names, Option(REWRITING, "write these operators out in others, or fail", read.words, "OP...")]
     exact: Annotated[bool, Option(REWRITING, "turn off the rules that round")]
     opset: Annotated[int | None, Option(REWRITING, "convert the model to this opset", read.integer, "N")]
     rules: Annotated[

@@ -5,8 +5,8 @@ use smallvec::smallvec;
 use super::{Facts, Inference, fresh_sizes, sizes};
 use crate::Result;
 use crate::dim::Dim;
-use crate::ir::{Container, DType, Fact, Graph, Known, Node, NodeId, Op, Value, normalize_axis};
-use crate::ops::control::Iteration;
+use crate::ir::{Container, DType, Fact, Graph, Known, Node, NodeId, Op, Value};
+use crate::ops::control::{Iteration, scan_axis};
 
 /// A body is inferred several times to find its shapes, so loops nested deeper than this carry no shapes.
 const MAX_SEARCH_DEPTH: usize = 4;
@@ -86,10 +86,6 @@ fn uncarried_inputs(node: Node, iteration: &Iteration) -> Vec<(crate::ir::ValueI
     inputs.zip(node.inputs()).skip(iteration.carried.len()).enumerate().map(slice).collect()
 }
 
-fn scan_axis(node: Node, attribute: &str, index: usize, rank: Known<usize>) -> Known<usize> {
-    normalize_axis(node.ints(attribute).and_then(|axes| axes.get(index).copied()).unwrap_or(0), rank?)
-}
-
 /// `None` for an operator of another family.
 pub fn facts(node: Node) -> Option<Facts> {
     let first = || node.optional_input(0).map(|input| input.fact().clone()).unwrap_or_default();
@@ -133,7 +129,7 @@ fn iterated(node: Node) -> Known<Facts> {
         .iter()
         .zip(&iteration.returned)
         .map(|(initial, returned)| initial.fact().join(returned.fact()));
-    let trips = trips(node, &iteration);
+    let trips = iteration.trips();
     let declarations =
         iteration.body.declared_outputs().skip(iteration.layout.leading_outputs + iteration.carried.len());
     let stacked = iteration.stacked.iter().zip(declarations).enumerate().map(|(index, (value, (_, declared)))| {
@@ -150,20 +146,4 @@ fn iterated(node: Node) -> Known<Facts> {
         Fact::tensor(value.dtype().ok(), shape)
     });
     Ok(last.chain(stacked).collect())
-}
-
-fn trips(node: Node, iteration: &Iteration) -> Dim {
-    let known = || {
-        if node.op() == Op::Scan {
-            let scanned = node.input(iteration.carried.len());
-            return Some(scanned.shape().ok()?[scan_axis(node, "scan_input_axes", 0, scanned.rank()).ok()?].clone());
-        }
-        let (received, returned) = (iteration.body.inputs().nth(1)?, iteration.body.outputs().next()?);
-        let returned = returned.produced_by(Op::Identity).map_or(returned, |copy| copy.input(0));
-        let starts = node.optional_input(1).is_none_or(|condition| condition.is_filled_with(1.0));
-        let limit = node.optional_input(0)?.contents().ok()?.first()?;
-        (starts && (returned == received || returned.is_filled_with(1.0)))
-            .then(|| limit.maximum(&Dim::ZERO).into_size())
-    };
-    known().unwrap_or_else(Dim::fresh_size)
 }

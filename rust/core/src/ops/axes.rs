@@ -132,3 +132,14 @@ pub fn runs_of(fine: &[Dim], coarse: &[Dim]) -> Option<Vec<Range<usize>>> {
     }
     (start == fine.len()).then_some(runs)
 }
+
+/// The sizes of the longest runs of axes that `perm` keeps together, and what it does to those. Axes of size 1 are
+/// in no run.
+pub fn moved_runs(shape: &[Dim], perm: &Permutation) -> (Vec<Dim>, Permutation) {
+    let units: Vec<usize> = (0..shape.len()).filter(|&axis| shape[axis] == 1).collect();
+    let (dims, perm): (Vec<&Dim>, _) = (shape.iter().filter(|dim| **dim != 1).collect(), perm.without(&units));
+    let mut runs: Vec<(usize, &[usize])> = perm.chunk_by(|a, b| a + 1 == *b).enumerate().collect();
+    runs.sort_by_key(|(_, run)| run[0]);
+    let sizes = runs.iter().map(|(_, run)| Dim::product(run.iter().map(|&axis| dims[axis]))).collect();
+    (sizes, runs.iter().map(|&(place, _)| place).collect::<Permutation>().inverse())
+}

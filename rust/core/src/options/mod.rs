@@ -42,6 +42,8 @@ options! {
         pub skip: Vec<String>,
         /// Operators to leave unfolded and unfused.
         pub keep: Vec<String>,
+        /// Operators to write out in others.
+        pub without: Vec<String>,
         pub opset: Option<i64>,
         /// Tensors to make the inputs, if any.
         pub inputs: Vec<String>,

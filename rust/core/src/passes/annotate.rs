@@ -112,7 +112,7 @@ impl Namer {
         let mut name = formula.filter(|formula| formula.len() <= MAX_FORMULA).map(Name::from);
         while name.as_ref().is_none_or(|name| !self.taken.insert(name.clone())) {
             self.anonymous += 1;
-            name = Some(format!("dim_{}", self.anonymous).into());
+            name = Some(format!("unk__{}", self.anonymous).into());
         }
         Extent::Named(self.given.entry(dim.clone()).or_insert(name.unwrap_or_default()).clone())
     }

@@ -4,6 +4,9 @@ use crate::rewrite::Rule;
 
 pub static INLINE_FUNCTIONS: Rule = Rule::pass("inline-functions", "Replace calls of local functions by their bodies");
 pub static CONVERT_OPSET: Rule = Rule::pass("convert-opset", "Say the same in the opset that was asked for");
+pub static WRITE_OUT: Rule =
+    Rule::pass("write-out", "Write out in other operators what the target lacks, or what the result is to do without")
+        .rounds();
 pub static DEAD_CODE: Rule =
     Rule::pass("dead-code", "Remove unused nodes, initializers, optional outputs, functions and opset imports");
 pub static DEAD_INDICES: Rule =
@@ -25,6 +28,7 @@ pub static CANCEL_ACROSS_SUMS: Rule = Rule::pass(
 pub static ALL: &[&Rule] = &[
     &INLINE_FUNCTIONS,
     &CONVERT_OPSET,
+    &WRITE_OUT,
     &DEAD_CODE,
     &DEAD_INDICES,
     &MERGE_CONSTANTS,

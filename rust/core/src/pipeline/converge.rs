@@ -5,6 +5,7 @@ use crate::Result;
 use crate::infer::{Claim, Inference};
 use crate::ir::{Graph, Model, NEWEST_OPSET, Node, Op, ScopeId};
 use crate::passes::fold::{self, Budget};
+use crate::passes::legalize::Legality;
 use crate::passes::sweep::{MAX_SWEEPS, sweep};
 use crate::passes::{dce, hypotheses, legalize, tie, transpose};
 use crate::rewrite::LoopDetector;
@@ -80,6 +81,23 @@ impl Run<'_> {
         }
     }
 
+    /// Brings the model to an opset that the target takes, and writes out what it or the user does not.
+    pub(super) fn legalize(&mut self, budget: Budget) -> Result<()> {
+        let (legality, current) = (Legality::of(self.options), self.model.graph.opset);
+        if let Some(importer) = legality.target.importer.as_ref().filter(|_| self.options.opset.is_none()) {
+            let wanted = current.clamp(*importer.opsets.start(), *importer.opsets.end());
+            match legalize::reachable(&self.model, wanted, self.options, self.host)? {
+                opset if opset != current => self.convert_opset(opset)?,
+                _ => {}
+            }
+        }
+        if legality.restricts() {
+            self.rounds_of_writing_out = legalize::MAX_ROUNDS;
+            self.converge_built_in(budget, &[])?;
+        }
+        Ok(())
+    }
+
     /// Without the user's rules, which are written for the model at one opset and with its own types.
     pub(super) fn converge_built_in(&mut self, budget: Budget, supposed: &[(ScopeId, Claim)]) -> Result<Claims> {
         let built_in = self.ledger.rules.only(|rule| !rule.is_own()).into();
@@ -123,6 +141,10 @@ impl Run<'_> {
             }
             if ledger.steps == steps && !has_more {
                 tie::tie_weights(graph, ledger);
+            }
+            if ledger.steps == steps && !has_more && self.rounds_of_writing_out > 0 {
+                legalize::write_out(graph, Legality::of(self.options), ledger);
+                self.rounds_of_writing_out -= usize::from(ledger.steps > steps);
             }
             let mut has_converged = ledger.steps == steps && !has_more;
             if has_converged {

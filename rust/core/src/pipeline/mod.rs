@@ -36,6 +36,8 @@ struct Run<'a> {
     shared_bytes: u64,
     /// The nodes that the model had once it was inlined and converted. No result has more.
     most_nodes: usize,
+    /// How many are left. There are none until the model has been simplified as it came.
+    rounds_of_writing_out: usize,
 }
 
 /// Only changes the inputs and outputs as `options` asks: this is the model that a result has to agree with.
@@ -77,6 +79,7 @@ impl<'a> Run<'a> {
             own,
             shared_bytes,
             most_nodes: 0,
+            rounds_of_writing_out: 0,
         })
     }
 
@@ -109,6 +112,7 @@ impl<'a> Run<'a> {
         if (OLDEST_OPSET..=NEWEST_OPSET).contains(&self.model.graph.opset) {
             let mut budget = self.budget();
             self.simplify_losslessly(budget)?;
+            self.legalize(budget)?;
             if let Some(narrowing) = narrowing {
                 narrowing.run(&mut self.model, &mut self.ledger, &mut self.report)?;
                 budget = Budget::new(0, None);

@@ -1,6 +1,7 @@
 //! Holding the options against the model, and resolving them into what the passes ask: a rule set, a policy and locks.
 
 use crate::ir::{Locks, Model, Op};
+use crate::passes::legalize::Legality;
 use crate::passes::names::CONVERT_OPSET;
 use crate::rewrite::{Accuracy, Ban, Policy, Rule, RuleSet};
 use crate::targets::Target;
@@ -9,7 +10,7 @@ use crate::{Error, Host, Options, Result, floats, passes, quantize, targets};
 /// Every built-in rule, in the order in which they are tried. The names to skip, the report and `docs/rules.md` all
 /// come from here.
 pub fn rules() -> impl Iterator<Item = &'static Rule> {
-    let of_targets = targets::ALL.iter().flat_map(|target| target.rules);
+    let of_targets = targets::rules();
     let lossy = [&floats::CONVERT_FLOATS, &quantize::QUANTIZE_WEIGHTS, &floats::CONVERT_INTERFACE];
     passes::names::ALL.iter().copied().chain(crate::rules::all()).chain(of_targets).chain(lossy)
 }
@@ -39,7 +40,12 @@ pub fn rule_set(own_rules: &[Rule], options: &Options, host: &dyn Host) -> Resul
 
 pub fn policy(options: &Options) -> Policy {
     let takes_constant = Target::of(options).takes_constant;
-    Policy { folds_quantize: options.fold_quantize, takes_constant, ..Policy::default() }
+    Policy {
+        folds_quantize: options.fold_quantize,
+        lacking: Legality::of(options).lacking(),
+        takes_constant,
+        ..Policy::default()
+    }
 }
 
 pub fn locks(model: &Model, options: &Options) -> Result<Locks> {
@@ -55,7 +61,7 @@ pub fn locks(model: &Model, options: &Options) -> Result<Locks> {
         let cause = "the inputs, outputs, types and opset of a model with training graphs cannot be changed";
         return Err(Error::Option(cause.into()));
     }
-    options.keep.iter().try_for_each(|name| ensure_operator(model, name))?;
+    options.keep.iter().chain(&options.without).try_for_each(|name| ensure_operator(model, name))?;
     let operators = Op::ALL.iter().copied().filter(|op| options.keep.iter().any(|name| name == op.name())).collect();
     Ok(Locks { operators, data_files: options.reuse_weights, weights: Vec::new() })
 }

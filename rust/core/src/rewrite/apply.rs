@@ -119,13 +119,22 @@ impl Inserter {
                 Some(graph.add_constant(anchor.scope().id, name, in_memory_if_small(tensor)))
             }
             Expr::New(draft, slot) => {
-                let node = self.built.get(&Rc::as_ptr(draft)).copied().unwrap_or_else(|| self.node(graph, draft));
-                graph.node(node).optional_output(*slot).map(|output| output.id)
+                // An unrolled loop is too deep for recursion.
+                let mut pending = vec![draft];
+                while let Some(&next) = pending.last().filter(|_| !self.built.contains_key(&Rc::as_ptr(draft))) {
+                    let mut inputs =
+                        next.inputs.iter().filter_map(|it| if let Expr::New(it, _) = it { Some(it) } else { None });
+                    match inputs.find(|input| !self.built.contains_key(&Rc::as_ptr(input))) {
+                        Some(input) => pending.push(input),
+                        None => self.node(graph, pending.pop().unwrap_or(next)),
+                    }
+                }
+                graph.node(self.built[&Rc::as_ptr(draft)]).optional_output(*slot).map(|output| output.id)
             }
         }
     }
 
-    fn node(&mut self, graph: &mut Graph, draft: &Rc<Draft>) -> NodeId {
+    fn node(&mut self, graph: &mut Graph, draft: &Rc<Draft>) {
         let inputs: Vec<_> = draft.inputs.iter().map(|input| self.value(graph, input)).collect();
         let (anchor, suffix) = (graph.node(self.anchor), draft.operation.op_type());
         let name = suffixed(anchor.output().name(), suffix);
@@ -140,7 +149,6 @@ impl Inserter {
         }
         self.built.insert(Rc::as_ptr(draft), node);
         self.touched.push(node);
-        node
     }
 }
 

@@ -11,7 +11,7 @@ pub struct Builder<'g> {
     terms: RefCell<Vec<Expr>>,
 }
 
-/// A value of a builder. A number beside it in a formula takes its type.
+/// A value in a builder. A number beside it in a formula takes its type.
 #[derive(Clone, Copy)]
 pub struct Term<'s> {
     builder: &'s Builder<'s>,
@@ -49,6 +49,11 @@ impl<'g> Builder<'g> {
 
     pub fn list(&self, values: &[i64]) -> Term<'_> {
         self.term(Tensor::list(values), DType::I64)
+    }
+
+    /// `parts` is not empty.
+    pub fn concat<'s>(&'s self, parts: &[Term<'s>], axis: i64) -> Term<'s> {
+        if let [only] = parts { *only } else { parts[0].concat(&parts[1..], axis) }
     }
 
     /// The patch by which these stand in for the node's outputs.
@@ -101,6 +106,9 @@ impl<'s> Term<'s> {
     }
 
     pub fn transpose(self, perm: &[i64]) -> Self {
+        if perm.is_sorted() {
+            return self;
+        }
         self.apply(Op::Transpose, &[], |transpose| transpose.attribute("perm", perm.to_vec()))
     }
 
@@ -126,14 +134,30 @@ impl<'s> Term<'s> {
         self.apply(Op::ScatterElements, &[self.builder.list(positions), entries], |scatter| scatter)
     }
 
+    /// Parts of these lengths.
+    pub fn split(self, axis: i64, lengths: &[i64]) -> Vec<Self> {
+        let split =
+            self.builder.node.make(Op::Split, [self]).attribute("axis", axis).param(Param::Split, lengths.to_vec());
+        split.outputs(lengths.len()).into_iter().map(|part| self.builder.term(part, self.dtype)).collect()
+    }
+
+    /// Without this axis.
+    pub fn at(self, axis: i64, index: i64) -> Self {
+        self.gather(self.builder.filled(DType::I64, &[], index as f64), axis)
+    }
+
+    /// One axis at a time, since not every importer takes more. They are the result's, in order.
+    pub fn unsqueeze(self, axes: impl IntoIterator<Item = usize>) -> Self {
+        axes.into_iter().fold(self, |x, axis| x.along(Op::Unsqueeze, &[axis as i64]))
+    }
+
     pub fn shape(self) -> Self {
         Self { dtype: DType::I64, ..self.map(Op::Shape) }
     }
 
     /// A scalar.
     pub fn size(self, axis: i64) -> Self {
-        let shape = self.shape();
-        shape.gather(shape.number(axis as f64), 0)
+        self.shape().at(0, axis)
     }
 
     /// The integers from 0 up to this scalar.

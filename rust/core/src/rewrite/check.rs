@@ -22,6 +22,10 @@ impl Patch {
                 "runtimes lack the operator for its type",
             )?;
         }
+        if !policy.lacking.is_empty() && self.allowance != Allowance::Any {
+            let is_taken = |op| op == anchor.op() || !policy.lacking.contains(&op);
+            ensure(self.operators().all(is_taken), "it would write an operator that the result is to do without")?;
+        }
         self.ensure_outputs_stay_unread(anchor)?;
         self.debt = self.ensure_no_growth(anchor, policy)?;
         self.ahead_of = self.place(anchor)?;

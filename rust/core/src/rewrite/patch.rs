@@ -121,6 +121,12 @@ impl Patch {
         own.iter().chain(self.absorbed.iter().map(|(_, new)| new))
     }
 
+    /// The operators of the nodes that it adds, and of the anchor's heir.
+    pub fn operators(&self) -> impl Iterator<Item = Op> {
+        let heir = if let Fate::Become(draft) = &self.fate { Some(draft) } else { None };
+        heir.into_iter().chain(self.drafts()).map(|draft| draft.operation.op)
+    }
+
     /// Each node that the patch adds, once.
     pub(super) fn drafts(&self) -> Vec<&Draft> {
         let mut found = indexmap::IndexMap::<*const Draft, &Draft, rustc_hash::FxBuildHasher>::default();
@@ -144,6 +150,28 @@ impl Node<'_> {
     pub fn make(self, operation: impl Into<Operation>, inputs: impl IntoIterator<Item = impl Into<Expr>>) -> Draft {
         Draft { operation: operation.into(), inputs: Vec::new(), outputs: 1, heir_of: None, opset: self.opset() }
             .inputs(inputs)
+    }
+
+    /// The size of one axis of `value`, as a list of one entry.
+    pub fn size_of(self, value: Value, axis: usize) -> Known<Expr> {
+        Ok(match value.shape()?[axis].fixed() {
+            Some(size) => Tensor::list(&[size]).into(),
+            None if self.opset() < 15 => {
+                self.make(Op::Gather, [self.make(Op::Shape, [value])]).input(1, Tensor::list(&[axis as i64])).into()
+            }
+            None => {
+                self.make(Op::Shape, [value]).attribute("start", axis as i64).attribute("end", axis as i64 + 1).into()
+            }
+        })
+    }
+
+    /// The lists joined, as a constant if they all are.
+    pub fn list_of(self, sizes: Vec<Expr>) -> Expr {
+        let fixed = |size: &Expr| if let Expr::Constant(list) = size { list.integers().ok() } else { None };
+        match sizes.iter().map(fixed).collect::<Option<Vec<_>>>() {
+            Some(lists) => Tensor::list(&lists.concat()).into(),
+            None => self.make(Op::Concat, sizes).attribute("axis", 0).into(),
+        }
     }
 
     /// `value` permuted, by a new node unless there is nothing to do.

@@ -12,14 +12,16 @@ pub struct Policy {
     pub goes_by_names: bool,
     /// How many nodes the run has saved so far. A patch that does work for others too may spend them.
     pub spare_nodes: usize,
+    /// Operators that no rule may bring in, since the target lacks them or the user does without.
+    pub lacking: Vec<Op>,
     /// That the runtime loads a model in which an operator has this constant at this slot.
     pub takes_constant: fn(Op, usize, &Tensor) -> Known<()>,
 }
 
 impl Default for Policy {
     fn default() -> Self {
-        let (folds_quantize, grants_requests, goes_by_names, spare_nodes) = Default::default();
-        Self { folds_quantize, grants_requests, goes_by_names, spare_nodes, takes_constant: |_, _, _| Ok(()) }
+        let (folds_quantize, grants_requests, goes_by_names, spare_nodes, lacking) = Default::default();
+        Self { folds_quantize, grants_requests, goes_by_names, spare_nodes, lacking, takes_constant: |_, _, _| Ok(()) }
     }
 }
 

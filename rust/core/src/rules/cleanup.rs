@@ -119,6 +119,23 @@ pub fn zero_bias(layer: Node) -> Rewrite {
     without_zero_input(layer, &[2])
 }
 
+/// pnnx and tract misread a layer that hands on its state and is given none. That one gets its zeros in the fewest nodes.
 pub fn zero_state(layer: Node) -> Rewrite {
-    without_zero_input(layer, &[5, 6])
+    if !layer.output_slots().skip(1).flatten().any(Value::is_used) {
+        return without_zero_input(layer, &[5, 6]);
+    }
+    let is_roundabout = |&slot: &usize| {
+        let is_direct = |state: Value| state.any_producer().is_none_or(|node| node.op() == Op::ConstantOfShape);
+        layer.optional_input(slot).is_some_and(|state| state.is_filled_with(0.0) && !is_direct(state))
+    };
+    let slot =
+        [5, 6].into_iter().find(is_roundabout).ok_or(Reason("importers want the state of a layer that returns one"))?;
+    let ([directions, _, hidden], false) = (&layer.input(2).fixed_shape()?[..], layer.flag("layout")) else {
+        return Err(Reason::NO_MATCH);
+    };
+    let sizes =
+        [Tensor::list(&[*directions]).into(), layer.size_of(layer.input(0), 1)?, Tensor::list(&[*hidden]).into()];
+    let zero = AttributeValue::Tensor(Tensor::from_floats(layer.input(slot).dtype()?, &[1], [0.0]));
+    let zeros = layer.make(Op::ConstantOfShape, [layer.list_of(sizes.into())]).attribute("value", zero);
+    matches(layer.opset() >= 9).map(|()| Patch::rewire(layer, slot, zeros).sharing_work())
 }

@@ -34,11 +34,8 @@ pub fn single_trip(node: Node) -> Rewrite {
     let is_returned_within = |(user, _)| matches!(user, User::Output(scope) if scope != body.id);
     matches(!inputs.iter().any(|input| input.uses().any(is_returned_within)))?;
 
-    // onnxruntime makes the counter and the condition scalars or vectors, as they are declared.
-    let first_value = |input: Value, dtype, number| {
-        let rank = input.declaration().and_then(|declared| Some(declared.shape()?.len())).filter(|&rank| rank <= 1);
-        let rank = rank.or((!input.is_used()).then_some(0)).ok_or(Reason("its body declares no rank for an input"))?;
-        Known::Ok(Expr::from(Tensor::from_integers(dtype, &vec![1; rank], &[number])))
+    let first_value = |input, dtype, number| {
+        Known::Ok(Expr::from(Tensor::from_integers(dtype, &vec![1; Iteration::declared_rank(input)?], &[number])))
     };
     let mut arguments = vec![first_value(inputs[0], DType::I64, 0)?, first_value(inputs[1], DType::BOOL, 1)?];
     arguments.extend(iteration.initial.iter().copied().map(Expr::from));

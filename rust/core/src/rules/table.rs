@@ -41,7 +41,7 @@ pub(super) static LOCAL: &[Rule] = &[
     Rule::new("unit-sum", Ops(&[ReduceMean, ReduceSum]), cleanup::unit_sum,
         "Also a sum or mean of floats, which turns -0.0 into 0.0").rounds(),
     Rule::new("zero-state", Ops(&[GRU, LSTM, RNN]), cleanup::zero_state,
-        "Drop an initial state that is zero at every size"),
+        "Drop an initial state that is zero at every size, or make it in the fewest nodes"),
     Rule::new("zero-bias", Ops(&[Conv, ConvTranspose, Gemm, LayerNormalization]), cleanup::zero_bias,
         "Drop a bias of zeros").rounds(),
 
@@ -73,7 +73,7 @@ pub(super) static LOCAL: &[Rule] = &[
     Rule::new("reshape-transpose-reshape", On::Class(Class::View), views::reshape_transpose_reshape,
         "Make one Transpose of a Transpose between a Reshape and its inverse"),
     Rule::new("reshape-target", Ops(&[Reshape]), views::reshape_target,
-        "Give a Reshape a constant target"),
+        "Give a Reshape a constant target, with its sizes written out if all are fixed"),
     Rule::new("expand-target", Ops(&[Expand]), views::expand_target,
         "Give an Expand a constant target"),
     Rule::new("merge-views", Ops(&[Flatten, Reshape, Squeeze, Transpose, Unsqueeze]), views::merge_views,

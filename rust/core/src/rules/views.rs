@@ -6,7 +6,7 @@ use crate::infer::open_axis;
 use crate::ir::{Class, Known, Node, Op, Permutation, Reason, Tensor, Value, ensure, matches};
 use crate::ops::axes::runs_of;
 use crate::rewrite::{Draft, Expr, Patch, Rewrite};
-use crate::targets::protected::{ensure_views_may_merge, follows_recurrent_layer, frames_group_norm};
+use crate::targets::protected::{borders_recurrent_layer, ensure_views_may_merge, frames_group_norm};
 
 const GROUP_NORM: &str = "other tools find a group norm by this node";
 
@@ -33,7 +33,12 @@ fn constant_target(node: Node, from: &[Dim], to: &[Dim]) -> Known<Tensor> {
 }
 
 pub fn reshape_target(reshape: Node) -> Rewrite {
-    matches(reshape.input(1).constant().is_err())?;
+    if let Ok(stated) = reshape.input(1).constant() {
+        // OpenCV 5 may get a -1 wrong.
+        let sizes = reshape.output().fixed_shape().map_err(|_| Reason::NO_MATCH)?;
+        matches(stated.integers()?.contains(&-1) && !sizes.contains(&0) && !frames_group_norm(reshape))?;
+        return Ok(Patch::rewire(reshape, 1, Tensor::list(&sizes)));
+    }
     ensure(!frames_group_norm(reshape) || reshape.input(1).produced_by(Op::Shape).is_err(), GROUP_NORM)?;
     let target = constant_target(reshape, reshape.input(0).shape().unwrap_or_default(), reshape.output().shape()?)?;
     Ok(reshape.draft().input(1, target).without_attribute("allowzero").into())
@@ -52,7 +57,7 @@ pub fn expand_target(expand: Node) -> Rewrite {
 
 fn is_view(node: Node) -> bool {
     node.op().class() == Class::View
-        || (node.op() == Op::Transpose && moves_only_unit_axes(node) && !follows_recurrent_layer(node))
+        || (node.op() == Op::Transpose && moves_only_unit_axes(node) && !borders_recurrent_layer(node))
 }
 
 pub fn merge_views(outer: Node) -> Rewrite {
@@ -83,7 +88,8 @@ pub(super) fn view_between(anchor: Node, source: impl Into<Expr>, from: &[Dim], 
         return Ok(source.into());
     }
     Ok(match (unit_axes_beyond(to, from), unit_axes_beyond(from, to)) {
-        (Some(axes), _) => anchor.make(Op::Unsqueeze, [source]).axes(axes),
+        // OpenCV 4 adds only one axis at a time.
+        (Some(axes), _) if axes.len() == 1 => anchor.make(Op::Unsqueeze, [source]).axes(axes),
         (_, Some(axes)) => anchor.make(Op::Squeeze, [source]).axes(axes),
         _ => anchor.make(Op::Reshape, [source]).input(1, constant_target(anchor, from, to)?),
     }

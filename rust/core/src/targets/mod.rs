@@ -1,28 +1,47 @@
 //! The runtimes and converters that results are for, a file for each: what it takes, and what it runs badly.
 //! `docs/next-tools.md` has the measurement behind every entry.
 
+mod forms;
+mod litert;
+mod mnn;
 mod ncnn;
 mod onnxruntime;
+mod opencv;
 mod openvino;
 pub mod protected;
+mod tract;
+mod tvm;
+
+use std::ops::RangeInclusive;
 
 use crate::Options;
-use crate::ir::{Known, Model, Node, Op, Tensor};
+use crate::ir::{Known, MAX_RANK, Model, NEWEST_OPSET, Node, Op, Tensor};
 use crate::rewrite::Rule;
 
-pub static ALL: &[&Target] = &[&onnxruntime::TARGET, &openvino::TARGET, &ncnn::TARGET];
+pub static ALL: &[&Target] = &[
+    &onnxruntime::TARGET,
+    &litert::TARGET,
+    &mnn::TARGET,
+    &ncnn::TARGET,
+    &opencv::TARGET,
+    &openvino::TARGET,
+    &tract::TARGET,
+    &tvm::TARGET,
+];
 
 pub struct Target {
     /// As the user writes it.
     pub name: &'static str,
     pub title: &'static str,
+    /// What it takes, unless that is all of ONNX.
+    pub importer: Option<Importer>,
     /// Operators that the runtime runs faster than what they stand for. The opset is raised for them, and no others.
     pub gains_by: &'static [Op],
     pub quantized: Quantized,
     /// Rules whose result the runtime runs worse, or wrongly.
     pub off: &'static [&'static str],
-    /// Rules that run only for this target.
-    pub rules: &'static [Rule],
+    /// Rules that run only for the targets that list them.
+    pub rules: &'static [&'static Rule],
     /// Opsets from which on it has no kernel for these operators, although it has one before.
     pub lost_kernels: &'static [(i64, &'static [Op])],
     /// Why a node would fail in float16, if it would. This completes "Nodes stay in float32 where".
@@ -32,6 +51,28 @@ pub struct Target {
     /// The first release of the runtime that runs a model, if that is known.
     pub needs: fn(&Model) -> Option<String>,
 }
+
+pub struct Importer {
+    /// Its operators beyond the [`COMMON`] ones. Those of another domain have that before their name.
+    pub operators: &'static str,
+    /// That it takes a node of one of those, and computes it rightly. The reason completes "It does not take a Conv".
+    pub takes: fn(Node) -> Known<()>,
+    pub opsets: RangeInclusive<i64>,
+    pub max_rank: usize,
+    /// Whether it is given the inputs' shapes, and itself computes all that follows from them.
+    pub folds_sizes: bool,
+}
+
+const IMPORTER: Importer =
+    Importer { operators: "", takes: |_| Ok(()), opsets: 11..=NEWEST_OPSET, max_rank: MAX_RANK, folds_sizes: false };
+
+/// What every importer has.
+const COMMON: &str = "Abs Acos Acosh Add Asin Asinh Atan Atanh AveragePool BatchNormalization Ceil Clip Concat Constant Conv \
+    ConvTranspose Cos Cosh Div Dropout Einsum Elu Erf Exp Expand Flatten Floor Gather Gelu Gemm GlobalAveragePool \
+    GlobalMaxPool HardSigmoid HardSwish Identity InstanceNormalization LayerNormalization LeakyRelu Log LogSoftmax LRN \
+    MatMul Max MaxPool Min Mul Neg Pad Pow PRelu Reciprocal ReduceL1 ReduceL2 ReduceLogSum ReduceLogSumExp ReduceMax \
+    ReduceMean ReduceMin ReduceProd ReduceSum ReduceSumSquare Relu Reshape Resize Round Selu Sigmoid Sign Sin Sinh Slice \
+    Softmax Softplus Split Sqrt Squeeze Sub Sum Tan Tanh Transpose Unsqueeze";
 
 /// How a runtime takes quantized weights.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -46,6 +87,7 @@ pub enum Quantized {
 const BASE: Target = Target {
     name: "",
     title: "",
+    importer: None,
     gains_by: &[],
     quantized: Quantized::Standard,
     off: &[],
@@ -68,7 +110,24 @@ pub fn names() -> impl Iterator<Item = &'static str> {
     ALL.iter().map(|target| target.name)
 }
 
+/// The rules of all targets, each once.
+pub fn rules() -> impl Iterator<Item = &'static Rule> {
+    let by_name: indexmap::IndexMap<_, _> =
+        ALL.iter().flat_map(|target| target.rules).map(|&rule| (&rule.name, rule)).collect();
+    by_name.into_values()
+}
+
 impl Target {
+    pub fn has(&self, domain: &[u8], name: &[u8]) -> bool {
+        let is_listed = |listed: &str| {
+            listed.rsplit_once('.').map_or((&b""[..], listed.as_bytes()), |(a, b)| (a.as_bytes(), b.as_bytes()))
+                == (domain, name)
+        };
+        self.importer
+            .as_ref()
+            .is_none_or(|importer| COMMON.split(' ').chain(importer.operators.split(' ')).any(is_listed))
+    }
+
     pub fn of(options: &Options) -> &'static Self {
         ALL.iter().find(|target| options.target.as_deref() == Some(target.name)).map_or(&ANY, |target| target)
     }

@@ -1,6 +1,52 @@
-//! ncnn, through its converter pnnx.
+//! ncnn, through its converter pnnx, as of October 2026. It has no integers, comparisons or choices.
 
-use super::{BASE, Target};
+use super::{BASE, IMPORTER, Importer, Target, forms};
+use crate::ir::Op::*;
+use crate::ir::{Known, Node, Trait, ensure};
 
-pub static TARGET: Target =
-    Target { name: "ncnn", title: "ncnn", off: &["attention", "rotary-embedding", "zero-state"], ..BASE };
+pub static TARGET: Target = Target {
+    name: "ncnn",
+    title: "ncnn",
+    importer: Some(Importer { operators: OPERATORS, takes, max_rank: 4, folds_sizes: true, ..IMPORTER }),
+    rules: &[&forms::STATE_DEFAULTS],
+    ..BASE
+};
+
+const OPERATORS: &str = "Celu GridSample GroupNormalization GRU LSTM Mish Mod RMSNormalization RNN Shrink Swish";
+
+fn takes(node: Node) -> Known<()> {
+    match node.op() {
+        Gather => ensure(node.input(1).rank() == Ok(0) || node.input(0).constant().is_ok(), "of several indices"),
+        InstanceNormalization => ensure(
+            node.input(0).rank() != Ok(3) || node.output().readers().any(super::protected::frames_group_norm),
+            "of rank 3",
+        ),
+        LayerNormalization => ensure(node.optional_input(2).is_some(), "without a bias"),
+        Max | Min => ensure(node.input_slots().len() == 2, "of more than two operands"),
+        Pad => forms::plain_pad(node).and(ensure(
+            !node.padding().is_ok_and(|all| all.iter().take(2).any(|(a, b)| *a != 0 || *b != 0)),
+            "of the channels",
+        )),
+        Pow => ensure(
+            !node.input(1).scalar().is_ok_and(|it| it.to_f64().fract() == 0.0 && it.to_f64() != 2.0),
+            "with a whole exponent",
+        ),
+        Slice => ensure(node.slicings().unwrap_or_default().iter().all(|cut| cut.step == 1), "with steps"),
+        op if op.is(Trait::Recurrent) => {
+            forms::reset_after_product(node).and(ensure(has_pytorch_views(node), "in another form than PyTorch's"))
+        }
+        _ => forms::softmax_on_one_axis(node),
+    }
+}
+
+/// pnnx finds a recurrent layer together with the views that drop the axis of its directions.
+fn has_pytorch_views(layer: Node) -> bool {
+    let is_expected = |view: Node| match layer.text_or("direction", "forward") == "forward" {
+        true => view.op() == Squeeze,
+        false => view.op() == Transpose && view.output().readers().all(|next| next.op() == Reshape),
+    };
+    let gives_state = layer.output_slots().skip(1).flatten().any(|state| state.is_used());
+    let sequence = layer.optional_output(0).filter(|sequence| sequence.use_count() == 1 && !sequence.is_output());
+    sequence.is_some_and(|sequence| sequence.readers().all(is_expected))
+        && (!gives_state || layer.optional_input(5).is_some())
+}

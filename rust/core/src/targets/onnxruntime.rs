@@ -11,7 +11,7 @@ pub static TARGET: Target = Target {
     title: "onnxruntime",
     gains_by: &[Attention, LayerNormalization, RMSNormalization, RotaryEmbedding],
     quantized: Quantized::NBits,
-    rules: RULES,
+    rules: &[&RESIDUAL_SUM],
     lost_kernels: LOST_KERNELS,
     fails_in_half,
     needs: first_release,
@@ -26,11 +26,13 @@ pub const LOST_KERNELS: &[(i64, &[Op])] = &[
     (28, &[DequantizeLinear, Optional, OptionalGetElement, OptionalHasElement, QuantizeLinear]),
 ];
 
-#[rustfmt::skip]
-static RULES: &[Rule] = &[
-    Rule::new("residual-sum", Ops(&[LayerNormalization]), residual_sum,
-        "For onnxruntime, write the Add before a LayerNormalization as a Sum").late(),
-];
+static RESIDUAL_SUM: Rule = Rule::new(
+    "residual-sum",
+    Ops(&[LayerNormalization]),
+    residual_sum,
+    "For onnxruntime, write the Add before a LayerNormalization as a Sum",
+)
+.late();
 
 /// Of an Add and the norm, onnxruntime would make a SkipLayerNormalization, which takes its CPU longer than both.
 fn residual_sum(norm: Node) -> Rewrite {

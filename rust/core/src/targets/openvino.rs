@@ -1,6 +1,31 @@
-//! OpenVINO.
+//! OpenVINO 2026.5. The operators are those that its ONNX front end registers.
 
-use super::{BASE, Target};
+use super::{BASE, IMPORTER, Importer, Target};
+use crate::ir::Op::*;
+use crate::ir::{Known, Node, ensure};
 
-pub static TARGET: Target =
-    Target { name: "openvino", title: "OpenVINO", off: &["attention", "hard-sigmoid", "rotary-embedding"], ..BASE };
+pub static TARGET: Target = Target {
+    name: "openvino",
+    title: "OpenVINO",
+    importer: Some(Importer { operators: OPERATORS, takes, ..IMPORTER }),
+    off: &["attention", "hard-sigmoid", "rotary-embedding"],
+    ..BASE
+};
+
+const OPERATORS: &str = "AffineGrid And ArgMax ArgMin Attention Bernoulli BitShift BitwiseAnd BitwiseNot BitwiseOr \
+    BitwiseXor BlackmanWindow Cast CastLike Celu CenterCropPad Col2Im Compress ConcatFromSequence ConstantOfShape \
+    ConvInteger CumSum DeformConv DepthToSpace DequantizeLinear DFT DynamicQuantizeLinear Equal EyeLike \
+    GatherElements GatherND GlobalLpPool Greater GreaterOrEqual GridSample GroupNormalization GRU HammingWindow \
+    HannWindow Hardmax If IsInf IsNaN Less LessOrEqual Loop LpNormalization LpPool LSTM MatMulInteger MaxRoiPool \
+    Mean MeanVarianceNormalization Mish Mod Multinomial NegativeLogLikelihoodLoss NonMaxSuppression NonZero Not \
+    OneHot Or QLinearConv QLinearMatMul QuantizeLinear RandomNormal RandomNormalLike RandomUniform RandomUniformLike \
+    Range ReverseSequence RMSNormalization RNN RoiAlign RotaryEmbedding Scan Scatter ScatterElements ScatterND \
+    SequenceAt SequenceConstruct SequenceEmpty SequenceInsert Shape Shrink Size SoftmaxCrossEntropyLoss Softsign \
+    SpaceToDepth SplitToSequence STFT Swish ThresholdedRelu Tile TopK Trilu Unique Upsample Where Xor";
+
+fn takes(node: Node) -> Known<()> {
+    match node.op() {
+        Pad => ensure(node.text_or("mode", "") != "wrap", "that wraps"),
+        _ => Ok(()),
+    }
+}

@@ -45,6 +45,9 @@ fn fixed(dim: &Dim) -> Known<i64> {
 }
 
 fn attention(node: Node) -> Rewrite {
+    let has_window =
+        ["left_window_size", "right_window_size"].iter().any(|name| node.int(name).is_some_and(|size| size >= 0));
+    ensure(node.optional_input(6).is_none() && !has_window, "it has lengths for its keys, or a window")?;
     let builder = Builder::new(node);
     let heads = |slot, count| Heads::of(&builder, node.input(slot), node.int(count));
     let (query, key, value) = (heads(0, "q_num_heads")?, heads(1, "kv_num_heads")?, heads(2, "kv_num_heads")?);

@@ -1,13 +1,16 @@
 //! Normalizations.
 
 use super::Expansion;
-use crate::ir::{DType, Known, Node, Op, Reason, fixed_dims};
+use crate::ir::{DType, Known, Node, Op, Reason, ensure, fixed_dims};
 use crate::rewrite::Rewrite;
 use crate::rewrite::{Builder, Term};
 
 pub fn of(op: Op) -> Option<Expansion> {
     Some(match op {
         Op::GroupNormalization => group_norm,
+        Op::BatchNormalization => batch_norm,
+        Op::InstanceNormalization | Op::MeanVarianceNormalization => standardize,
+        Op::LpNormalization => unit_length,
         Op::LayerNormalization | Op::RMSNormalization => layer_norm,
         _ => return None,
     })
@@ -80,4 +83,47 @@ fn channels(node: Node) -> Known<i64> {
 
 fn channels_of_scale(node: Node) -> Option<i64> {
     node.input(1).fixed_shape().ok()?.first().copied()
+}
+
+/// The input at `slot`, which has a number for each channel, with the axes that make it broadcast.
+fn per_channel<'s>(builder: &'s Builder, node: Node, slot: usize) -> Known<Term<'s>> {
+    Ok(builder.input(slot)?.reshape(&[vec![-1], vec![1; node.input(0).rank()?.saturating_sub(2)]].concat()))
+}
+
+fn batch_norm(node: Node) -> Rewrite {
+    ensure(node.output_slots().len() == 1 && !node.flag("training_mode"), "it is in training mode")?;
+    let builder = Builder::new(node);
+    let x = builder.input(0)?;
+    let [gain, bias, mean, variance] =
+        [1, 2, 3, 4].map(|slot| per_channel(&builder, node, slot).map(|it| it.cast(x.dtype)));
+    let scale = gain? / (variance? + f64::from(node.float("epsilon").unwrap_or(1e-5))).map(Op::Sqrt);
+    Ok(((x - mean?) * scale + bias?).into())
+}
+
+fn standardize(node: Node) -> Rewrite {
+    let (builder, is_instance) = (Builder::new(node), node.op() == Op::InstanceNormalization);
+    let axes = if is_instance {
+        (2..node.input(0).rank()? as i64).collect()
+    } else {
+        node.ints("axes").unwrap_or(&[0, 2, 3]).to_vec()
+    };
+    ensure(!axes.is_empty(), "it has no axis to normalise")?;
+    let given = builder.input(0)?;
+    let x = given.cast(if given.dtype.is_half() { DType::F32 } else { given.dtype });
+    let centred = x - x.along(Op::ReduceMean, &axes);
+    let variance = (centred * centred).along(Op::ReduceMean, &axes);
+    if !is_instance {
+        return Ok((centred / (variance.map(Op::Sqrt) + 1e-9)).cast(given.dtype).into());
+    }
+    let normalized = centred / (variance + f64::from(node.float("epsilon").unwrap_or(1e-5))).map(Op::Sqrt);
+    Ok((normalized.cast(given.dtype) * per_channel(&builder, node, 1)? + per_channel(&builder, node, 2)?).into())
+}
+
+fn unit_length(node: Node) -> Rewrite {
+    let builder = Builder::new(node);
+    let x = builder.input(0)?;
+    let length =
+        x.along(if node.int("p") == Some(1) { Op::ReduceL1 } else { Op::ReduceL2 }, &[node.int("axis").unwrap_or(-1)]);
+    // A row of zeros stays one.
+    Ok((x / length.with(Op::Max, x.number(x.dtype.float().map_or(0.0, |float| float.smallest_normal())))).into())
 }

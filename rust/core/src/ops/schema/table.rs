@@ -108,7 +108,8 @@ operators! {
         Other + ChannelsFirst {1: Kernel}: ConvInteger;
         Other + ChannelsFirst {1: Kernel, 2: Bias}: Conv, ConvTranspose;
         Other + ChannelsFirst {1: Kernel, 3: Bias}: DeformConv;
-        Other + Recurrent + OptionalOutputs {1: Recurrence, 2: Recurrence}: GRU, LSTM, RNN;
+        // MNN crashes on one that lacks an output.
+        Other + Recurrent {1: Recurrence, 2: Recurrence}: GRU, LSTM, RNN;
         Other + Attention + Costly {3: Mask}: Attention;
         Other + KeepsShape: RotaryEmbedding;
 

@@ -65,7 +65,7 @@ fn drop_optional_outputs(graph: &mut Graph, id: NodeId, ledger: &mut Ledger) {
         let node = graph.node(id);
         let is_optional = match node.op() {
             SoftmaxCrossEntropyLoss | Unique => slot > 0 && slot + 1 == node.output_slots().len(),
-            op => op.is(Trait::OptionalOutputs) && (slot > 0 || op.is(Trait::Recurrent)),
+            op => op.is(Trait::OptionalOutputs) && slot > 0,
         };
         // Without its indices onnxruntime takes another kernel, which settles ties of 0.0 and -0.0 otherwise.
         let rule = if node.op() == MaxPool { &DEAD_INDICES } else { &DEAD_CODE };

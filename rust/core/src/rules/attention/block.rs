@@ -4,7 +4,7 @@ use super::heads::{BATCH, BY_HEAD, BY_TOKEN, FEATURES, HEADS, Heads, Operand, Pa
 use super::heads::{transposed, unmerged};
 use super::logits::Weights;
 use super::product::Product;
-use super::{are_named_alike, ensure_usual_type, is_named_like, lead_of, list_of, size_of, views_of};
+use super::{are_named_alike, ensure_usual_type, is_named_like, lead_of, views_of};
 use crate::dim::Dim;
 use crate::ir::{DType, Known, Node, Op, Reason, Tensor, Value, ensure, matches};
 use crate::rewrite::{Draft, Expr, Patch, Policy, Rewrite};
@@ -58,7 +58,7 @@ impl<'g> Cache<'g> {
     /// reads that length from the past and the new keys.
     fn measured_ahead(&self, anchor: Node) -> Rewrite {
         let (present, new) = (&self.present[0], self.new[0].source().size(anchor, TOKENS)?);
-        let total = Expr::from(anchor.make(Op::Add, [size_of(anchor, self.past[0], TOKENS)?, new]));
+        let total = Expr::from(anchor.make(Op::Add, [anchor.size_of(self.past[0], TOKENS)?, new]));
         let is_length = |value: &Value| value.contents().is_ok_and(|it| it[..] == present.sizes[TOKENS..=TOKENS]);
         let shape = present.value.readers().find(|reader| reader.op() == Op::Shape).ok_or(Reason::NO_MATCH)?.output();
         let lengths: Vec<Value> =
@@ -192,7 +192,7 @@ impl<'g> Block<'g> {
         let all_keys = match cache {
             None => (&keys.sizes[TOKENS], length(keys)?),
             Some(cache) => {
-                let sum = near.make(Op::Add, [size_of(near, cache.past[0], TOKENS)?, length(keys)?]);
+                let sum = near.make(Op::Add, [near.size_of(cache.past[0], TOKENS)?, length(keys)?]);
                 (&cache.present[0].sizes[TOKENS], sum.into())
             }
         };
@@ -233,7 +233,7 @@ fn in_one_batch<'g>(near: Node, mut operands: [Operand<'g>; 3], rank: usize) -> 
     let is_cache = |heads: &Heads| heads.value.is_input() && !operands[0].1.value.is_input();
     let computed: Vec<usize> = (1..3).filter(|&slot| !is_cache(&operands[slot].1)).collect();
     let expand = |operand: &Expr, size: Expr| {
-        let target = list_of(near, vec![size, Tensor::list(&vec![1; rank - 1]).into()]);
+        let target = near.list_of(vec![size, Tensor::list(&vec![1; rank - 1]).into()]);
         Expr::from(near.make(Op::Expand, [operand.clone(), target]))
     };
     let (mut batch, mut size) = (operands[0].1.sizes[BATCH].clone(), operands[0].1.size(near, BATCH)?);

@@ -1,6 +1,6 @@
 //! A tensor seen as batch, heads, tokens and features, and followed back through whatever only rearranges those.
 
-use super::{MAX_STEPS, scaled, size_of};
+use super::{MAX_STEPS, scaled};
 use crate::dim::Dim;
 use crate::ir::{Class, Known, Node, Op, Reason, Tensor, Value, matches};
 use crate::ops::axes::runs_of;
@@ -106,7 +106,7 @@ impl<'g> Heads<'g> {
     /// The size of the batch or of the tokens at run time, as a list of one entry.
     pub fn size(&self, near: Node, axis: usize) -> Known<Expr> {
         let place = self.value.shape()?.iter().position(|dim| *dim == self.sizes[axis]);
-        size_of(near, self.value, place.ok_or(Reason::NO_MATCH)?)
+        near.size_of(self.value, place.ok_or(Reason::NO_MATCH)?)
     }
 
     fn width(&self) -> Dim {

@@ -155,7 +155,7 @@ impl<'g> Mask<'g> {
             let entry = |(own, (dim, size)): (Dim, (&Dim, Expr))| {
                 if is_full(&own, dim) { Tensor::list(&[1]).into() } else { size }
             };
-            let target = super::list_of(self.near, [queries, keys].into_iter().zip(sizes).map(entry).collect());
+            let target = self.near.list_of([queries, keys].into_iter().zip(sizes).map(entry).collect());
             term = self.near.make(Op::Expand, [term, target]).into();
         }
         if !has_heads && self.shape.len() == 3 {

@@ -15,7 +15,7 @@ use crate::dim::{Dim, broadcast};
 use crate::ir::Op::{self, *};
 use crate::ir::{Class, DType, Known, Node, Reason, Value, ensure};
 use crate::rewrite::On::Ops;
-use crate::rewrite::{Expr, Policy, Rule};
+use crate::rewrite::{Policy, Rule};
 
 #[rustfmt::skip]
 pub(super) static RULES: &[Rule] = &[
@@ -55,23 +55,6 @@ fn views_of(value: Value<'_>) -> impl Iterator<Item = Value<'_>> {
 /// The earliest tensor that has the elements of `value` in the same order.
 fn unviewed(value: Value<'_>) -> Value<'_> {
     views_of(value).last().unwrap_or(value)
-}
-
-/// The size of one axis of `value`, as a list of one entry.
-fn size_of(near: Node, value: Value, axis: usize) -> Known<Expr> {
-    Ok(match value.shape()?[axis].fixed() {
-        Some(size) => crate::ir::Tensor::list(&[size]).into(),
-        None => near.make(Op::Shape, [value]).attribute("start", axis as i64).attribute("end", axis as i64 + 1).into(),
-    })
-}
-
-/// The lists joined, as a constant if they all are.
-fn list_of(near: Node, sizes: Vec<Expr>) -> Expr {
-    let fixed = |size: &Expr| if let Expr::Constant(list) = size { list.integers().ok() } else { None };
-    match sizes.iter().map(fixed).collect::<Option<Vec<_>>>() {
-        Some(lists) => crate::ir::Tensor::list(&lists.concat()).into(),
-        None => near.make(Op::Concat, sizes).attribute("axis", 0).into(),
-    }
 }
 
 /// Whether the dims are equal where the inputs' dims of one name are. A rule may go by that only if the operator that

@@ -2,7 +2,7 @@
 
 use super::heads::{BATCH, BY_HEAD, BY_TOKEN, FEATURES, HEADS, Heads, Order, Passing, TOKENS, transposed, unmerged};
 use super::pairs::{Pairing, UNEQUAL, cut_from};
-use super::{ensure_usual_type, list_of, needs_no_expand, padded, unviewed, views_of, widens};
+use super::{ensure_usual_type, needs_no_expand, padded, unviewed, views_of, widens};
 use crate::dim::Dim;
 use crate::ir::{Class, Known, Node, Op, Param, Reason, Tensor, Value, ensure, matches};
 use crate::rewrite::{Expr, Patch, Policy, Rewrite};
@@ -139,7 +139,7 @@ impl<'g> Rotation<'g> {
         let (input, source) = merged.or_else(|| trail.split(anchor)).ok_or(Reason::NO_MATCH)?;
         // The batch and the tokens are read from the earliest tensor, so that the later ones can go.
         let target = vec![source.size(anchor, BATCH)?, source.size(anchor, TOKENS)?, Tensor::list(&[1]).into()];
-        let target = list_of(anchor, target);
+        let target = anchor.list_of(target);
         let table = |table| self.table(anchor, policy, table, order, turned, &target);
         let mut node = anchor.make(Op::RotaryEmbedding, [input, table(self.tables[0])?, table(self.tables[1])?]);
         if self.pairing == Pairing::Interleaved {

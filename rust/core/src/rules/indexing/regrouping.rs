@@ -3,10 +3,10 @@
 use super::MAX_PARTS;
 use crate::dim::Dim;
 use crate::ir::{Class, Known, Node, Op, Permutation, Reason, Value, ensure, matches};
-use crate::ops::axes::runs_of;
+use crate::ops::axes::{moved_runs, runs_of};
 use crate::rewrite::{Expr, Patch, Rewrite};
 use crate::rules::views::{view_between, view_of};
-use crate::targets::protected::{follows_recurrent_layer, frames_group_norm};
+use crate::targets::protected::{borders_recurrent_layer, frames_group_norm};
 
 /// Converters take a Transpose of this rank whatever its order.
 const COMMON_RANK: usize = 4;
@@ -50,7 +50,7 @@ pub fn view_beside_transpose(last: Node) -> Rewrite {
     let first = view_behind(transpose.input(0))?;
     transpose.input(0).ensure_private()?;
     let (source, between) = (first.input(0), first.output().shape()?);
-    let is_protected = follows_recurrent_layer(first) || frames_group_norm(last);
+    let is_protected = borders_recurrent_layer(first) || frames_group_norm(last);
     ensure(!is_protected, "converters recognise a recurrent layer or a group norm by its views")?;
     let (from, to) = (source.shape()?, last.output().shape()?);
     let (sizes, order) = moved_runs(between, &transpose.permutation()?);
@@ -61,17 +61,6 @@ pub fn view_beside_transpose(last: Node) -> Rewrite {
     let back = permuting(to, &order.apply(&sizes), &order.inverse()).filter(|_| is_modest(to));
     let back = back.ok_or(Reason("the Transpose parts axes that both Reshapes join"))?;
     Ok(last.transposed(view_between(last, source, from, &back.apply(to))?, &back.inverse()).into())
-}
-
-/// The sizes of the longest runs of axes that `perm` keeps together, and what it does to those. Axes of size 1 are
-/// in no run.
-fn moved_runs(shape: &[Dim], perm: &Permutation) -> (Vec<Dim>, Permutation) {
-    let units: Vec<usize> = (0..shape.len()).filter(|&axis| shape[axis] == 1).collect();
-    let (dims, perm): (Vec<&Dim>, _) = (shape.iter().filter(|dim| **dim != 1).collect(), perm.without(&units));
-    let mut runs: Vec<(usize, &[usize])> = perm.chunk_by(|a, b| a + 1 == *b).enumerate().collect();
-    runs.sort_by_key(|(_, run)| run[0]);
-    let sizes = runs.iter().map(|(_, run)| Dim::product(run.iter().map(|&axis| dims[axis]))).collect();
-    (sizes, runs.iter().map(|&(place, _)| place).collect::<Permutation>().inverse())
 }
 
 /// The permutation of `shape` that puts its runs of these `sizes` in `order`. Leading axes of size 1 stay in front,

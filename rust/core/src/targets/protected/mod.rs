@@ -5,4 +5,4 @@ mod factors;
 mod views;
 
 pub use factors::{ensure_factor_may_change, ensure_factor_may_leave};
-pub use views::{closes_group_norm, ensure_views_may_merge, follows_recurrent_layer, frames_group_norm};
+pub use views::{borders_recurrent_layer, closes_group_norm, ensure_views_may_merge, frames_group_norm};

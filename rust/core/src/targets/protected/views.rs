@@ -27,9 +27,15 @@ pub fn closes_group_norm(value: Value) -> bool {
     value.any_producer().is_some_and(|view| view.op().class() == Class::View && is_instance_norm(view))
 }
 
-/// Converters such as pnnx recognise a recurrent layer by the Transpose that follows it.
-pub fn follows_recurrent_layer(node: Node) -> bool {
-    node.input(0).any_producer().is_some_and(|layer| layer.op().is(Trait::Recurrent))
+/// pnnx recognises a recurrent layer by the view that follows it, and finds its batch by the Transposes around them.
+pub fn borders_recurrent_layer(node: Node) -> bool {
+    const MAX_VIEWS: usize = 3;
+    let is_layer = |node: Node| node.op().is(Trait::Recurrent);
+    let rearranges = |node: &Node| node.op().class() == Class::View || node.op() == Op::Transpose;
+    let earlier =
+        std::iter::successors(Some(node), |node| node.optional_input(0).filter(|_| rearranges(node))?.any_producer());
+    earlier.take(MAX_VIEWS + 1).any(is_layer)
+        || node.output().reads().take(4).any(|(reader, slot)| is_layer(reader) && slot == 0)
 }
 
 pub fn ensure_views_may_merge(inner: Node, outer: Node) -> Known<()> {

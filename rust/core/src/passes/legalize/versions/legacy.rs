@@ -5,7 +5,7 @@ use crate::ir::{
     AttributeValue, DType, Graph, Known, Node, NodeId, Op, Operation, Reason, Tensor, ensure, normalize_axis,
 };
 use crate::ops::schema::history;
-use crate::passes::legalize::Stop;
+use crate::passes::legalize::opset::Stop;
 use crate::rewrite::{Draft, Rewrite};
 
 /// ONNX's experiments, which runtimes accept only before opset 10.

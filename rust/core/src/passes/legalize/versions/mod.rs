@@ -21,12 +21,9 @@ use std::sync::LazyLock;
 
 use rustc_hash::FxHashMap;
 
-use crate::ir::{Node, Reason};
+use crate::ir::Node;
 use crate::ops::expand;
 use crate::rewrite::Rewrite;
-
-/// Before opset 14, a 0 in the target of a Reshape copies a dim of its input.
-pub const EMPTY_AXIS: Reason = Reason("it would be wrong where a dim is 0");
 
 /// Takes a node across one version of its operator, or says why it cannot. The node has its required inputs.
 pub type Conversion = fn(Node) -> Rewrite;

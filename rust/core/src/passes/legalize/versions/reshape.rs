@@ -1,8 +1,8 @@
 //! A Reshape with `allowzero`, for the opsets in which a 0 in the target copies a dim of the input.
 
-use super::EMPTY_AXIS;
 use crate::dim::Dim;
 use crate::ir::{DType, Node, Op};
+use crate::ops::expand::EMPTY_AXIS;
 use crate::rewrite::Rewrite;
 use crate::rewrite::{Builder, Term};
 

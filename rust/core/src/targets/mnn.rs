@@ -1,0 +1,36 @@
+//! MNN 3.6. The operators are those that its converter lists, less the ones that it gets wrong.
+
+use super::{BASE, IMPORTER, Importer, Target, forms};
+use crate::ir::Op::*;
+use crate::ir::{Known, Node, ensure};
+
+pub static TARGET: Target = Target {
+    name: "mnn",
+    title: "MNN",
+    importer: Some(Importer { operators: OPERATORS, takes, ..IMPORTER }),
+    rules: &[&forms::STATE_DEFAULTS],
+    ..BASE
+};
+
+const OPERATORS: &str = "And ArgMax ArgMin BitShift Cast CastLike Celu Compress ConcatFromSequence ConstantOfShape \
+    CumSum DepthToSpace DequantizeLinear Det DynamicQuantizeLinear Equal Expm1 EyeLike GatherElements GatherND \
+    GlobalLpPool Greater GreaterOrEqual GridSample GRU If LessOrEqual Log1p Loop LpNormalization LSTM MaxRoiPool \
+    MaxUnpool MeanVarianceNormalization Mod NegativeLogLikelihoodLoss NonMaxSuppression NonZero Not OneHot Or \
+    QuantizeLinear RandomNormal RandomNormalLike RandomUniform RandomUniformLike Range ReverseSequence RNN RoiAlign \
+    Scatter ScatterElements ScatterND SequenceAt SequenceConstruct SequenceEmpty SequenceErase SequenceInsert \
+    SequenceLength Shape Size SoftmaxCrossEntropyLoss Softsign SpaceToDepth SplitToSequence STFT ThresholdedRelu \
+    Tile TopK Trilu Unique Upsample Where Xor";
+
+fn takes(node: Node) -> Known<()> {
+    match node.op() {
+        Gemm => ensure(
+            !node.flag("transA") && node.float("alpha").is_none_or(|it| it == 1.0),
+            "with a factor, or that transposes its input",
+        ),
+        MatMul => ensure(node.inputs().all(|operand| operand.rank() != Ok(1)), "of a vector"),
+        Mod => ensure(!node.input(0).dtype().is_ok_and(|it| it.is_float()), "of floats"),
+        Pad => forms::plain_pad(node),
+        Resize => ensure(node.text_or("mode", "") != "cubic", "that is cubic"),
+        _ => forms::reset_after_product(node),
+    }
+}

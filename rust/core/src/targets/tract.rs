@@ -1,0 +1,32 @@
+//! tract 0.23. The operators are those that its ONNX front end registers, less the ones that it gets wrong.
+
+use super::{BASE, IMPORTER, Importer, Target, forms};
+use crate::ir::Op::*;
+use crate::ir::{Known, Node};
+
+pub static TARGET: Target = Target {
+    name: "tract",
+    title: "tract",
+    importer: Some(Importer { operators: OPERATORS, takes, ..IMPORTER }),
+    ..BASE
+};
+
+const OPERATORS: &str = "And ArgMax ArgMin Attention BitShift BitwiseAnd BitwiseNot BitwiseOr BitwiseXor \
+    BlackmanWindow Cast CastLike Celu Compress ConstantOfShape ConvInteger CumSum DepthToSpace DequantizeLinear DFT \
+    DynamicQuantizeLinear Equal EyeLike GatherElements GatherND Greater GreaterOrEqual GridSample GroupNormalization \
+    GRU HammingWindow HannWindow Hardmax If IsInf IsNaN Less LessOrEqual LpNormalization LSTM MatMulInteger Mean \
+    MeanVarianceNormalization MelWeightMatrix Mish Mod Multinomial NonMaxSuppression NonZero Not OneHot Or \
+    QLinearConv QLinearMatMul QuantizeLinear RandomNormal RandomNormalLike RandomUniform RandomUniformLike Range \
+    RMSNormalization RNN RotaryEmbedding Scan Scatter ScatterElements ScatterND Shape Shrink \
+    SimplifiedLayerNormalization Size Softsign SpaceToDepth STFT Swish ThresholdedRelu Tile TopK Trilu Where Xor \
+    ai.onnx.ml.ArrayFeatureExtractor ai.onnx.ml.CategoryMapper ai.onnx.ml.LinearClassifier \
+    ai.onnx.ml.LinearRegressor ai.onnx.ml.Normalizer ai.onnx.ml.TreeEnsembleClassifier com.microsoft.BiasGelu \
+    com.microsoft.FastGelu com.microsoft.GroupQueryAttention com.microsoft.MatMulNBits \
+    com.microsoft.MultiHeadAttention com.microsoft.QuickGelu com.microsoft.SkipLayerNormalization";
+
+fn takes(node: Node) -> Known<()> {
+    match node.op() {
+        Pad => forms::plain_pad(node),
+        _ => Ok(()),
+    }
+}
