@@ -291,6 +291,7 @@ def test_nothing_is_claimed_behind_an_unknown_operator_without_a_hint():
         ("Exp(x, x)", "too many inputs"),
         ("Add(x, z)", "conflict"),
         ("MatMul(x, x)", "conflict"),
+        ('Einsum<equation="i->i">(x)', "conflict"),
         ("Concat(x, x)", "axis is missing"),
         ("Reshape(x, five)", "another number of elements"),
         ("Transpose<perm=[0,2,1]>(x)", "does not fit the rank"),

@@ -88,6 +88,12 @@ def test_a_long_series_of_moves():
     np.testing.assert_array_equal(result, np.pad(WEIGHT[:400, :-20], [(0, 0), (20, 0)]), strict=True)
 
 
+@pytest.mark.parametrize("text", ["r = MatMul(w, a)", "r = MatMul(a, w)"])
+def test_a_batch_of_matrices_times_a_vector(text):
+    (result,) = folded(nodes_of(text), w=np.ones((40, 40, 64, 64), np.float32), a=np.ones(64, np.float32))
+    np.testing.assert_array_equal(result, np.full((40, 40, 64), 64, np.float32), strict=True)
+
+
 def random(*dims):
     return RANDOM.standard_normal(dims, np.float32)
 

@@ -75,10 +75,13 @@ pub fn source(node: Node, slot: usize, axis: usize) -> Known<Option<usize>> {
             let place = |dims: &[Dim], axis: usize| (dims[axis].clone(), Dim::product(&dims[axis + 1..]));
             (0..from.len()).rfind(|&own| place(from, own) == place(to, axis))
         }
-        Mapping::Product if slot == 2 || axis + 2 < to.len() => return Ok(aligned),
-        // The rows come from the first operand, and the columns from the second.
         Mapping::Product => {
+            // A vector leaves no axis in the result, so the others would not line up from the end.
             matches(node.inputs().take(2).all(|operand| operand.rank().is_ok_and(|rank| rank >= 2)))?;
+            if slot == 2 || axis + 2 < to.len() {
+                return Ok(aligned);
+            }
+            // The rows come from the first operand, and the columns from the second.
             return Ok((axis + 2 == to.len() + slot).then(|| from.len() - 2 + summed_from_end(node, slot)));
         }
     };

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use bstr::ByteSlice;
 
 use crate::dim::{Dim, broadcast};
-use crate::ir::{Known, Node, Reason};
+use crate::ir::{Known, Node, Reason, ensure};
 
 /// The label of an ellipsis, which stands for any number of axes.
 pub const ELLIPSIS: u8 = b'.';
@@ -40,6 +40,7 @@ impl Equation {
                 let known = sizes.entry(label).or_default();
                 *known = broadcast(known, dims).ok_or(MISFIT)?;
             }
+            ensure(rest.is_empty(), MISFIT.0)?;
         }
         Ok(sizes)
     }
