@@ -166,14 +166,13 @@ for title, nodes, functions, expected in [
     ),
 ]:
     fires("inline-functions", title, X, nodes, expected, functions=functions)
-declines(
+fires(
     "inline-functions",
-    "another opset",
+    "another opset, in which its operators are the same",
     X,
     "y = local.Old(x)",
-    "Old",
+    "Neg(x)",
     functions=function("Old (v) => (w) { w = Neg(v) }", opset=16),
-    because="fastsim does not know this operator",
 )
 declines(
     "inline-functions",

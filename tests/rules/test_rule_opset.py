@@ -86,7 +86,7 @@ def test_unknown_operators_survive():
 
 
 def test_an_impossible_conversion_names_the_operator():
-    nodes = "a = Neg(x) b = BatchNormalization<spatial=0>(a, float[4], float[4], float[4], float[4]) y = Abs(b)"
+    nodes = "a = Neg(x) b, m, v, p, q = BatchNormalization(a, float[4], float[4], float[4], float[4]) y = Abs(b)"
     with pytest.raises(fastsim.FastsimError, match="BatchNormalization is in the way"):
         fastsim.simplify(declared(parse(X, nodes, opset=8)), opset=17)
 

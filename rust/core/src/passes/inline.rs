@@ -7,6 +7,7 @@ use crate::ir::{
     Attribute, AttributeValue, Definition, Foreign, Function, Graph, Label, MAX_NESTING, Model, Name, Node, NodeId,
     OpsetImport, Place, ScopeId, ValueId,
 };
+use crate::passes::legalize::means_the_same;
 use crate::passes::names::INLINE_FUNCTIONS;
 use crate::proto::sharding;
 use crate::rewrite::Ledger;
@@ -53,7 +54,9 @@ pub fn inline_functions(model: &mut Model, ledger: &mut Ledger, host: &dyn Host)
     let mut calls: Vec<NodeId> = graph.main().all_nodes().filter(is_call).map(|node| node.id).collect();
     while let Some(id) = calls.pop() {
         let call = graph.node(id);
-        let Some(function) = callee(call, &functions).filter(|function| fits(call, function, opset_imports)) else {
+        let Some(function) =
+            callee(call, &functions).filter(|function| fits(call, function, &functions, opset_imports))
+        else {
             continue;
         };
         if ledger.admit(&INLINE_FUNCTIONS, || call.describe()) {
@@ -66,7 +69,9 @@ pub fn inline_functions(model: &mut Model, ledger: &mut Ledger, host: &dyn Host)
                     .map(|node| node.id),
             );
             for import in &function.opset_imports {
-                if OpsetImport::version_of(opset_imports, &import.domain).is_none() {
+                // An idle import would stand in the way of a function that does use another version.
+                let is_needed = || import.domain.is_empty() || users(graph, function, import).next().is_some();
+                if OpsetImport::version_of(opset_imports, &import.domain).is_none() && is_needed() {
                     opset_imports.push(import.clone());
                 }
             }
@@ -109,10 +114,21 @@ fn inlined_size(
     Ok(size)
 }
 
-fn fits(call: Node, function: &Function, imports: &[OpsetImport]) -> bool {
+/// The nodes of a function that are of the domain of `import`.
+fn users<'g>(graph: &'g Graph, function: &Function, import: &OpsetImport) -> impl Iterator<Item = Node<'g>> {
+    function.scopes().flat_map(|scope| graph.scope(scope).all_nodes()).filter(|node| node.domain() == import.domain)
+}
+
+fn fits(call: Node, function: &Function, functions: &Library, imports: &[OpsetImport]) -> bool {
     let body = call.graph.scope(function.body);
     let agrees = |import: &OpsetImport| {
-        OpsetImport::version_of(imports, &import.domain).is_none_or(|version| version == import.version)
+        let other = OpsetImport::version_of(imports, &import.domain).filter(|&version| version != import.version);
+        let Some(version) = other else { return true };
+        // Functions have no versions. Of other domains than the standard one, nothing is known.
+        users(call.graph, function, import).all(|node| {
+            callee(node, functions).is_some()
+                || (import.domain.is_empty() && means_the_same(node, import.version, version))
+        })
     };
     call.input_slots().len() <= body.inputs().len()
         && call.output_slots().len() <= body.outputs().count()

@@ -9,7 +9,8 @@
 
 mod versions;
 
-use self::versions::{Conversion, EMPTY_AXIS, legacy};
+pub use self::versions::means_the_same;
+use self::versions::{Conversion, EMPTY_AXIS, experiments, legacy};
 use crate::infer::Inference;
 use crate::ir::{
     DType, Graph, Model, NEWEST_OPSET, Node, NodeId, OLDEST_OPSET, Op, OpsetImport, Reason, Scope, ScopeId, Status,
@@ -150,8 +151,8 @@ impl Converter<'_> {
                     continue;
                 }
             }
-            // Inference does not know the oldest opsets, so there it follows the conversion.
-            if self.source < OLDEST_OPSET {
+            // Inference knows neither the oldest opsets nor the experiments, so there it follows the conversion.
+            if self.source < experiments::END {
                 self.infer(graph, id)?;
             }
         }
@@ -191,7 +192,9 @@ impl Converter<'_> {
         let (name, op) = (node.op_type().to_owned(), node.operation().op);
         let versions = history(&name);
         if in_force(versions, self.source).is_none() {
-            return Ok(legacy::unofficial(graph, id, self.source, self.target));
+            let (first_new, outcome) = (graph.capacity().0, legacy::unofficial(graph, id, self.source, self.target));
+            (first_new..graph.capacity().0).try_for_each(|new| self.infer(graph, NodeId::new(new)))?;
+            return Ok(outcome);
         }
         let crossed = self.source.min(self.target) + 1..=self.source.max(self.target);
         let mut steps: Vec<&Signature> = versions.iter().filter(|version| crossed.contains(&version.since)).collect();

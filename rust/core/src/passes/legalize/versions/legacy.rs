@@ -1,23 +1,22 @@
 //! The opsets before 7, and operators that were used before ONNX defined them.
 
+use super::experiments;
 use crate::dim::Dim;
 use crate::ir::{
     AttributeValue, DType, Graph, Known, Node, NodeId, Op, Operation, Reason, Tensor, ensure, normalize_axis,
 };
 use crate::ops::schema::history;
 use crate::passes::legalize::Stop;
-use crate::rewrite::{Draft, Rewrite};
+use crate::rewrite::{self, Draft, Rewrite};
 
-/// ONNX's experiments, which runtimes accept only before opset 10.
-const EXPERIMENTS: &str =
-    "Affine ConstantFill Crop DynamicSlice GivenTensorFill GRUUnit ImageScaler ParametricSoftplus Scale ScaledTanh";
-
-/// For a node of the standard domain whose operator `source` does not have. It is some runtime's own, and may stay
-/// as long as its name does not come to mean something else.
+/// For a node of the standard domain whose operator `source` does not have. It is an experiment, or else some
+/// runtime's own, which may stay as long as its name does not come to mean something else.
 pub fn unofficial(graph: &mut Graph, id: NodeId, source: i64, target: i64) -> Result<(), Stop> {
     let node = graph.node(id);
-    if source < 10 && target >= 10 && EXPERIMENTS.split(' ').any(|name| node.op_type() == name) {
-        return Err(("the operator was an experiment, which ended with opset 10".into(), 10));
+    if let Some((end, write_out)) = experiments::find(node.op_type(), source).filter(|&(end, _)| target >= end) {
+        let patch = write_out(node).map_err(|Reason(why)| (why.into(), end))?;
+        rewrite::apply(graph, id, patch);
+        return Ok(());
     }
     let Some(first) = history(node.op_type()).first().filter(|first| first.since <= target) else { return Ok(()) };
     // ONNX adopted these two as they were, and has not changed them since.

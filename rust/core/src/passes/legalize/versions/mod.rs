@@ -9,6 +9,7 @@
 //! same: OneHot 11 for negative indices, ConvTranspose 11 for the side that is padded more.
 
 mod attention;
+pub mod experiments;
 mod indexing;
 mod layers;
 pub mod legacy;
@@ -21,8 +22,10 @@ use std::sync::LazyLock;
 
 use rustc_hash::FxHashMap;
 
-use crate::ir::{Node, Reason};
+use super::LOWEST_TARGET;
+use crate::ir::{NEWEST_OPSET, Node, Reason};
 use crate::ops::expand;
+use crate::ops::schema::{Signature, history, in_force};
 use crate::rewrite::Rewrite;
 
 /// Before opset 14, a 0 in the target of a Reshape copies a dim of its input.
@@ -48,6 +51,20 @@ pub fn change(operator: &[u8], opset: i64) -> Option<&'static Change> {
         CHANGES.iter().flat_map(entries).collect()
     });
     INDEX.get(&(operator, opset)).copied()
+}
+
+/// Whether a node of the standard domain that is written for opset `from` can stand as it is in a graph of `to`.
+pub fn means_the_same(node: Node, from: i64, to: i64) -> bool {
+    let versions = history(node.op_type());
+    let is_crossed = |version: &&Signature| (from >= version.since) != (to >= version.since);
+    let is_harmless = |version: &Signature| {
+        let needs_nothing = |change: &Change| {
+            if to > from { change.up.is_none() } else { to >= LOWEST_TARGET && change.down.is_none() }
+        };
+        change(node.op_type(), version.since).is_some_and(needs_nothing)
+            && in_force(versions, to).is_some_and(|reached| reached.misfit(node).is_none())
+    };
+    from.max(to) <= NEWEST_OPSET && versions.iter().filter(is_crossed).all(is_harmless)
 }
 
 const fn same(opset: i64, operators: &'static str) -> Change {
@@ -89,7 +106,7 @@ static CHANGES: &[Change] = &[
     up(7, "Upsample", legacy::list_scales),
     same(8, "Max MaxPool Mean Min Sum"),
     same(9, "Cast Constant Flatten Gemm Greater Less MatMul PRelu"),
-    up(9, "BatchNormalization", norms::batch_is_spatial),
+    up(9, "BatchNormalization", norms::batch_by_channel),
     up(9, "Upsample", resize::scales_to_input),
     same(10, "AveragePool MaxPool"),
     up(10, "Dropout", layers::mask_is_unused),

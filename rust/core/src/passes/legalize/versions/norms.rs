@@ -1,6 +1,6 @@
 //! Normalizations.
 
-use crate::ir::{Node, Op, Reason, ensure};
+use crate::ir::{DType, Node, Op, Reason, ensure};
 use crate::ops::expand::groups;
 use crate::rewrite::{Builder, Rewrite};
 
@@ -16,9 +16,24 @@ pub fn groups_to_channels(node: Node) -> Rewrite {
     Ok(node.draft().input(1, repeated(1)?).input(2, repeated(2)?).into())
 }
 
-pub fn batch_is_spatial(node: Node) -> Rewrite {
-    ensure(node.int("spatial") != Some(0), "opset 9 has no statistics for each position (spatial=0)")?;
-    Ok(node.draft().without_attribute("spatial").into())
+/// With `spatial=0`, the parameters have all axes of the input but the batch. Where they are lists all the same, as
+/// MXNet wrote them, there is one for each channel.
+pub fn batch_by_channel(node: Node) -> Rewrite {
+    if node.int("spatial") != Some(0) {
+        return Ok(node.draft().without_attribute("spatial").into());
+    }
+    ensure(node.output_slots().len() == 1, "opset 9 cannot train statistics for each position (spatial=0)")?;
+    if let Ok([count]) = node.input(1).shape() {
+        let channels = node.input(0).shape().ok().and_then(|shape| shape.get(1));
+        ensure(channels.is_none_or(|it| it.equals(count) != Some(false)), "its parameters do not fit its input")?;
+        return Ok(node.draft().without_attribute("spatial").into());
+    }
+    let builder = Builder::new(node);
+    let x = builder.input(0)?;
+    let wide = if x.dtype.is_half() { DType::F32 } else { x.dtype };
+    let [scale, bias, mean, variance] = [1, 2, 3, 4].map(|slot| builder.term(node.input(slot), x.dtype).cast(wide));
+    let factor = scale / (variance + f64::from(node.float("epsilon").unwrap_or(1e-5))).map(Op::Sqrt);
+    Ok((x.cast(wide) * factor + (bias - mean * factor)).cast(x.dtype).into())
 }
 
 /// Before opset 14 its outputs say whether a BatchNormalization trains, and they are other outputs.
