@@ -177,9 +177,12 @@ def test_a_name_must_occur_in_some_model(capsys):
         assert [
             dim.dim_value for dim in graph_at(Path(f"out/{name}.onnx")).input[0].type.tensor_type.shape.dim
         ] == shape
+    assert main(shlex.split("pins valued --input-value audio=[[1,2]]")) == 0
+    assert [len(graph_at(Path(f"valued/{name}.onnx")).input) for name in ("encoder", "decoder")] == [0, 1]
     for options, message in [
         ("--dim bach=1", "no model has the dim 'bach'; their dims are: batch, frames, new, past, past + new"),
         ("--input-shape image:1", "no model has the input 'image'"),
+        ("--input-value sr=1", "no model has the input 'sr'"),
         ("--input-shape audio:1", "encoder.onnx: a shape of rank 1"),
         ("--explain Opake", "Opake"),
     ]:

@@ -42,6 +42,39 @@ def test_a_cut_that_does_not_separate_names_what_is_needed():
     assert inputs(cut(model, inputs=["a", "x"], check=True)) == ["%a[FLOAT, Nx4]", "%x[FLOAT, Nx4]"]
 
 
+@pytest.mark.parametrize(
+    ("shape", "nodes"),
+    [
+        ("2,4", "s = Shape(x) y = Reshape(a, s)"),
+        ("2,4", "s = Size(x) f = Cast<to=1>(s) y = Div(a, f)"),
+        ("N,4", "s = Shape(x) n = Gather(s, [1]) t = Concat<axis=0>([-1], n) y = Reshape(a, t)"),
+        ("N,4", "b = Neg(x) s = Shape<start=1>(b) y = Expand(a, s)"),
+        ("2,4", "y = Neg(a) y2 = Shape(x)"),
+        (
+            "2,4",
+            """y = If(c) <then_branch = t () => (float[2,4] p) { s = Shape(x) p = Reshape(a, s) },
+                          else_branch = e () => (float[2,4] q) { q = Neg(a) }>""",
+        ),
+    ],
+)
+def test_an_input_of_which_only_fixed_sizes_are_read_is_not_needed(shape, nodes):
+    model = build(f"float[{shape}] x, bool c", f"a = Relu(x) {nodes}")
+    result = cut(model, inputs=["a", "c"], check=True)
+    feeds = {"x": np.ones((2, 4), np.float32), "c": np.array(True)}
+    assert [value.name for value in result.graph.input] == ["a", "c"]
+    assert_close(run(result, {"a": feeds["x"], "c": feeds["c"]}), run(model, feeds), nodes)
+
+
+def test_an_input_of_which_a_dynamic_size_is_read_is_needed():
+    with pytest.raises(fastsim.OptionError, match='still need "x"'):
+        fastsim.simplify(build("float[N,4] x", "a = Relu(x) s = Shape(x) y = Expand(a, s)"), inputs=["a"])
+
+
+def test_a_size_that_becomes_an_input_is_no_longer_fixed():
+    result = cut(build("float[2,4] x", "s = Shape(x) t = Shape(x) y = Add(s, t)"), inputs=["s"])
+    assert run(result, {"s": np.int64([10, 20])})[0].tolist() == [12, 24]
+
+
 def test_an_unknown_name_is_refused():
     with pytest.raises(fastsim.OptionError, match='no tensor "nothing"'):
         fastsim.simplify(build("float[N,4] x", RESIDUAL), inputs=["nothing"])

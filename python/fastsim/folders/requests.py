@@ -18,11 +18,12 @@ class _Names(NamedTuple):
 
 
 def requests_for(paths: Mapping[str, str], request: Request) -> dict[str, Request]:
-    if not any(getattr(request, option) for option in ("dims", "input_shapes", *_NAMING_OPERATORS)):
+    if not any(getattr(request, option) for option in ("dims", "input_shapes", "input_values", *_NAMING_OPERATORS)):
         return dict.fromkeys(paths, request)
     names = {model: _read_names(path, request) for model, path in paths.items()}
     anywhere = _Names(*(set().union(*sets) for sets in zip(*names.values(), strict=True)))
-    for pins, known, kind in ((request.dims, anywhere.dims, "dim"), (request.input_shapes, anywhere.inputs, "input")):
+    by_input = [*request.input_shapes, *request.input_values]
+    for pins, known, kind in ((request.dims, anywhere.dims, "dim"), (by_input, anywhere.inputs, "input")):
         for name in (name for name, _ in pins if name and name not in known):
             raise OptionError(f"no model has the {kind} {name!r}; their {kind}s are: {', '.join(sorted(known))}")
     return {model: _narrowed(request, own, anywhere.plugins - own.plugins) for model, own in names.items()}
@@ -32,6 +33,7 @@ def _narrowed(request: Request, own: _Names, foreign: set[str]) -> Request:
     return request.replace(
         dims=[(name, size) for name, size in request.dims if name in own.dims],
         input_shapes=[(name, shape) for name, shape in request.input_shapes if not name or name in own.inputs],
+        input_values=[(name, value) for name, value in request.input_values if name in own.inputs],
         **{option: [op for op in getattr(request, option) if op not in foreign] for option in _NAMING_OPERATORS},
     )
 

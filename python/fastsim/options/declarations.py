@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping
 from typing import Annotated, Any, Literal, TypedDict, get_args
 
 from fastsim import _core
-from fastsim.options import own_rules
+from fastsim.options import own_rules, values
 from fastsim.options import readers as read
 from fastsim.options.option import Option
 from fastsim.options.readers import Names, Path, Shape
@@ -42,6 +42,12 @@ class Options(TypedDict, total=False):
     dims: Annotated[
         Mapping[str, int] | None,
         Option(INTERFACE, "pin dims in all inputs", read.dims, "NAME=SIZE...", example="batch_size=1", flag="--dim"),
+    ]
+    input_values: Annotated[
+        Mapping[str, Any] | None,
+        Option(
+            INTERFACE, "make inputs constants", values.read, "NAME=VALUE...", example="sr=16000", flag="--input-value"
+        ),
     ]
     distinct_dims: Annotated[
         bool, Option(INTERFACE, "whether dims of one name may differ (they may by default)", default=True)

@@ -107,11 +107,11 @@ def shape(value: str | Iterable[Any]) -> Shape:
         value = _entries(value)
     elif not isinstance(value, Iterable):
         raise OptionError(f"a shape must be a list of sizes, not {value!r}")
-    return [_entry(_unquoted(entry) if isinstance(entry, str) else entry) for entry in value]
+    return [_entry(unquoted(entry) if isinstance(entry, str) else entry) for entry in value]
 
 
 def _entries(sizes: str) -> list[str]:
-    sizes = _unquoted(sizes)
+    sizes = unquoted(sizes)
     sizes = (sizes[1:-1] if sizes[:1] + sizes[-1:] in ("[]", "()") else sizes).strip()
     factors = re.split(r"\s*[xX*\xd7]\s*", sizes)
     numbers = sum(bool(re.fullmatch(_SIZE, factor)) for factor in factors)
@@ -125,7 +125,7 @@ def _entries(sizes: str) -> list[str]:
     return re.split(r",(?![^(]*\))", sizes.removesuffix(",")) if sizes else []
 
 
-def _unquoted(word: str) -> str:
+def unquoted(word: str) -> str:
     word = word.strip()
     return word[1:-1] if len(word) > 1 and word[0] == word[-1] in "'\"" else word
 
@@ -168,7 +168,7 @@ def named_shapes(arguments: Iterable[str]) -> list[tuple[str, Shape]]:
         # Unless each part has a name, the separator belongs to one.
         is_list = all(name and sizes.count("(") == sizes.count(")") for name, sizes in several)
         pairs += several if is_list else [_name_and_sizes(argument)]
-    return [(text(_unquoted(name)), shape(sizes)) for name, sizes in pairs]
+    return [(text(unquoted(name)), shape(sizes)) for name, sizes in pairs]
 
 
 def _name_and_sizes(argument: str) -> tuple[str, str]:
@@ -182,18 +182,18 @@ def _name_and_sizes(argument: str) -> tuple[str, str]:
 def dims(value: Mapping[str, Any] | Names) -> list[tuple[str, int]]:
     """Sizes by name, or `NAME=SIZE` with commas between several."""
     # A name may hold commas too, as in `Max(1, n)`.
-    pairs = _pairs(value, "NAME=SIZE", lambda argument: re.sub(r"(=\s*\d+)\s*,", r"\1\n", argument).splitlines())
-    return _unambiguous(((text(name), integer(size, f"the size of {name!r}")) for name, size in pairs), "sizes")
+    pairs = keyed(value, "NAME=SIZE", lambda argument: re.sub(r"(=\s*\d+)\s*,", r"\1\n", argument).splitlines())
+    return unambiguous(((text(name), integer(size, f"the size of {name!r}")) for name, size in pairs), "sizes")
 
 
 def type_pairs(value: Mapping[Any, Any] | Names) -> list[tuple[str, str]]:
     """New types by old ones, or `FROM=TO` with commas or spaces between several."""
     read = dtype(*(name for name in TYPES if name != "int4"))
-    pairs = _pairs(value, "FROM=TO", lambda argument: words(re.sub(r"\s*(=|:|->)\s*", "=", argument)))
-    return _unambiguous(((read(old), read(new)) for old, new in pairs), "types")
+    pairs = keyed(value, "FROM=TO", lambda argument: words(re.sub(r"\s*(=|:|->)\s*", "=", argument)))
+    return unambiguous(((read(old), read(new)) for old, new in pairs), "types")
 
 
-def _pairs(value: Mapping[Any, Any] | Names, form: str, split: Callable[[str], Iterable[str]]) -> list[tuple[Any, Any]]:
+def keyed(value: Mapping[Any, Any] | Names, form: str, split: Callable[[str], Iterable[str]]) -> list[tuple[Any, Any]]:
     if isinstance(value, Mapping):
         return list(value.items())
     pairs = []
@@ -205,7 +205,7 @@ def _pairs(value: Mapping[Any, Any] | Names, form: str, split: Callable[[str], I
     return pairs
 
 
-def _unambiguous(pairs: Iterable[tuple[str, Any]], kind: str) -> list[tuple[str, Any]]:
+def unambiguous(pairs: Iterable[tuple[str, Any]], kind: str) -> list[tuple[str, Any]]:
     found: dict[str, Any] = {}
     for key, value in pairs:
         if found.setdefault(key, value) != value:

@@ -1,9 +1,10 @@
 //! A `fastsim.options.Request` as the core's [`Options`]. Python has already checked and normalised every value.
 
 use fastsim_core::ir::{DType, Extent};
-use fastsim_core::{Growth, Options, Quantize, RuleSource};
+use fastsim_core::{Growth, InputValue, Literal, Options, Quantize, RuleSource};
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
+use pyo3::types::PyFloat;
 
 /// Each field is the request's attribute of the same name.
 pub fn read(request: &Bound<PyAny>) -> PyResult<Options> {
@@ -34,7 +35,7 @@ macro_rules! extracted {
     };
 }
 
-extracted!(i64, u64, usize, String);
+extracted!(i64, i128, u64, usize, String);
 
 impl Setting for bool {
     fn read(value: &Bound<PyAny>) -> PyResult<Self> {
@@ -72,6 +73,22 @@ impl Setting for Extent {
 impl Setting for Growth {
     fn read(value: &Bound<PyAny>) -> PyResult<Self> {
         u64::read(value).map(Self::Bytes).or_else(|_| value.extract().map(Self::Fraction))
+    }
+}
+
+impl Setting for InputValue {
+    fn read(value: &Bound<PyAny>) -> PyResult<Self> {
+        Setting::read(value).map(|(dims, elements)| Self { dims, elements })
+    }
+}
+
+impl Setting for Literal {
+    fn read(value: &Bound<PyAny>) -> PyResult<Self> {
+        if value.is_instance_of::<PyFloat>() {
+            value.extract().map(Self::Real)
+        } else {
+            i128::read(value).map(Self::Whole)
+        }
     }
 }
 

@@ -2,6 +2,8 @@
 
 mod exclusions;
 
+use std::fmt;
+
 pub(crate) use exclusions::Exclusions;
 
 use crate::ir::{DType, Extent};
@@ -55,6 +57,8 @@ options! {
         pub overwrite_fixed_dims: bool,
         /// Sizes by the name of their dim.
         pub dims: Vec<(String, i64)>,
+        /// Inputs to make constants.
+        pub input_values: Vec<(String, InputValue)>,
         /// Whether dims of one name may differ.
         pub distinct_dims: bool = true,
         /// Assumes that no dim of an input is 0.
@@ -89,6 +93,30 @@ impl Options {
     /// Whether a lossy step is asked for.
     pub fn narrows(&self) -> bool {
         self.dtype.is_some() || self.quantize.is_some() || !self.io_types.is_empty()
+    }
+}
+
+/// A value as the user wrote it. The input that it is for decides its type, and may give it more axes.
+#[derive(Clone)]
+pub struct InputValue {
+    pub dims: Vec<i64>,
+    /// Row-major, and as many as `dims` says.
+    pub elements: Vec<Literal>,
+}
+
+/// A number that has no type yet. True is 1.
+#[derive(Clone, Copy)]
+pub enum Literal {
+    Whole(i128),
+    Real(f64),
+}
+
+impl fmt::Display for Literal {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::Whole(whole) => write!(out, "{whole}"),
+            Self::Real(real) => write!(out, "{real:?}"),
+        }
     }
 }
 

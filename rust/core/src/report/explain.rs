@@ -3,10 +3,15 @@
 use indexmap::{IndexMap, IndexSet};
 
 use crate::dim::Symbol;
-use crate::ir::{Graph, NEWEST_OPSET, Node, OLDEST_OPSET, Op, Reason, Status, Value};
+use crate::ir::{Graph, NEWEST_OPSET, Node, OLDEST_OPSET, Op, Reason, ScopeId, Status, Trait, Value, ValueId};
 use crate::passes::fold::{self, Obstacles};
 use crate::rewrite::{Ban, Ledger};
 use crate::{Host, rules};
+
+/// An input with more elements is data, and no setting.
+const MAX_SETTING_ELEMENTS: i64 = 8;
+/// How many values are followed back from one node.
+const MAX_FOLLOWED: usize = 256;
 
 /// The nodes of one operator that stay for the same reason.
 pub struct Explanation {
@@ -64,7 +69,9 @@ impl Explainer<'_> {
         let declined = rules
             .find_map(|rule| rule.propose(node, &self.ledger.policy).err().filter(|&reason| is_telling(node, reason)));
         let otherwise = Reason("it works on values that are known only at run time, and no rule absorbs it");
-        self.on_dims(node).unwrap_or_else(|| self.host.phrase(declined.unwrap_or(otherwise).0))
+        self.on_values(node)
+            .or_else(|| self.on_dims(node))
+            .unwrap_or_else(|| self.host.phrase(declined.unwrap_or(otherwise).0))
     }
 
     /// A user's rule whose pattern ends at this node is what the user wants to hear of.
@@ -119,6 +126,19 @@ impl Explainer<'_> {
             };
             Some(format!("the rule {} would remove it, but {} turns that off", rule.name, self.host.spell(option, &[])))
         })
+    }
+
+    fn on_values(&self, node: Node) -> Option<String> {
+        let inputs = Some(deciding_inputs(node)).filter(|inputs| !inputs.is_empty())?;
+        let causes: Vec<String> = inputs.iter().map(|input| format!("input `{}`", input.name())).collect();
+        let values: Vec<String> = inputs.iter().map(|input| format!("{}=...", input.name())).collect();
+        Some(format!(
+            "{} depends on {}: pin {} with `{}`",
+            if node.op() == Op::Loop { "its number of trips" } else { "it" },
+            causes.join(" and "),
+            if causes.len() == 1 { "it" } else { "them" },
+            self.host.spell("input_values", &values.iter().map(String::as_str).collect::<Vec<_>>())
+        ))
     }
 
     /// For arithmetic on sizes, and for nodes whose inputs are only constants and sizes.
@@ -183,6 +203,36 @@ impl Explainer<'_> {
             _ => return None,
         })
     }
+}
+
+/// The inputs of the model whose values would remove the node, or fix the most trips of a Loop, in the model's order.
+/// Empty unless they are all settings, and nothing else has a say.
+pub fn deciding_inputs(node: Node<'_>) -> Vec<Value<'_>> {
+    let is_computable = |node: &Node| !node.may_be_random() && !node.op().is(Trait::ControlFlow);
+    let mut followed: IndexSet<ValueId> = match node.op() {
+        Op::If | Op::Loop => node.input_slots().take(2).flatten().map(|input| input.id).collect(),
+        _ if is_computable(&node) => node.inputs().map(|input| input.id).collect(),
+        _ => return Vec::new(),
+    };
+    let mut next = 0;
+    while let Some(value) = followed.get_index(next).map(|&id| node.graph.value(id)) {
+        match value.producer().ok().filter(is_computable) {
+            Some(producer) if next < MAX_FOLLOWED => followed.extend(producer.inputs().map(|input| input.id)),
+            // What meets a weight is the model's work, such as the lookup of a token.
+            _ if is_setting(value) || value.constant().is_ok_and(|tensor| tensor.is_small()) => {}
+            _ => return Vec::new(),
+        }
+        next += 1;
+    }
+    node.graph.main().inputs().filter(|input| followed.contains(&input.id)).collect()
+}
+
+/// Whether this is an input of the model that holds one integer or boolean, or a short list of them.
+fn is_setting(value: Value) -> bool {
+    let is_short =
+        value.fact().is_loose_scalar || matches!(value.fixed_shape().as_deref(), Ok([..=MAX_SETTING_ELEMENTS]));
+    let is_whole = value.dtype().is_ok_and(|dtype| dtype.integer_range().is_some());
+    value.is_input() && value.scope().id == ScopeId::MAIN && is_short && is_whole
 }
 
 /// Arithmetic has many rules, and that one of them did not fit says little.

@@ -7,6 +7,7 @@ macro_rules! refuse {
 mod cut;
 mod declare;
 mod defaults;
+mod values;
 
 use std::fmt::Display;
 
@@ -99,7 +100,7 @@ pub fn pin(graph: &mut Graph, options: &Options) -> Result<bool> {
     }
     let (mut is_resized, mut shaped) = (false, Vec::new());
     for (name, shape) in &options.input_shapes {
-        let input = find_input(graph, name)?;
+        let input = find_input(graph, name, options)?;
         if shaped.contains(&input) {
             refuse!("the input {:?} is given two shapes", graph.value(input).name());
         }
@@ -137,11 +138,13 @@ fn bound_size(name: &[u8], options: &Options) -> Option<i64> {
     given(name).or_else(|| Some(summands(name)).filter(|terms| !terms.is_empty())?.into_iter().map(given).sum())
 }
 
-fn find_input(graph: &Graph, name: &str) -> Result<ValueId> {
-    let required: Vec<Value> =
-        graph.main().inputs().filter(|input| matches!(input.definition(), Definition::Given)).collect();
-    let inputs = || listed(required.iter().copied().map(describe));
-    match (graph.main().inputs().find(|input| input.name() == name), &required[..]) {
+/// An empty name means the only input that callers will have to feed.
+fn find_input(graph: &Graph, name: &str, options: &Options) -> Result<ValueId> {
+    let required = || graph.main().inputs().filter(|input| matches!(input.definition(), Definition::Given));
+    let has_value = |input: &Value| options.input_values.iter().any(|(name, _)| input.name() == name.as_str());
+    let fed: Vec<Value> = required().filter(|input| !has_value(input)).collect();
+    let inputs = || listed(required().map(describe));
+    match (graph.main().inputs().find(|input| input.name() == name), &fed[..]) {
         (Some(input), _) => Ok(input.id),
         (None, [only]) if name.is_empty() => Ok(only.id),
         _ if name.is_empty() => refuse!("a shape needs the name of its input; the inputs are: {}", inputs()),
