@@ -6,6 +6,7 @@ mod opset;
 mod versions;
 
 pub use opset::{convert, reachable, should_simplify_first};
+pub use versions::means_the_same;
 
 use super::names::WRITE_OUT;
 use super::open_scopes;

@@ -7,7 +7,7 @@
 //! converted the graph already has the new opset, so whatever a conversion adds is written for that one. The node
 //! itself is still of its old version: conversions read its attributes and inputs directly.
 
-use super::versions::{self, Conversion, legacy};
+use super::versions::{self, Conversion, experiments, legacy};
 use crate::infer::Inference;
 use crate::ir::{
     DType, Graph, Model, NEWEST_OPSET, Node, NodeId, OLDEST_OPSET, Op, OpsetImport, Reason, Scope, ScopeId, Status,
@@ -145,8 +145,8 @@ impl Converter<'_> {
                     continue;
                 }
             }
-            // Inference does not know the oldest opsets, so there it follows the conversion.
-            if self.source < OLDEST_OPSET {
+            // Inference knows neither the oldest opsets nor the experiments, so there it follows the conversion.
+            if self.source < experiments::END {
                 self.infer(graph, id)?;
             }
         }
@@ -186,7 +186,9 @@ impl Converter<'_> {
         let (name, op) = (node.op_type().to_owned(), node.operation().op);
         let versions = history(&name);
         if in_force(versions, self.source).is_none() {
-            return Ok(legacy::unofficial(graph, id, self.source, self.target));
+            let (first_new, outcome) = (graph.capacity().0, legacy::unofficial(graph, id, self.source, self.target));
+            (first_new..graph.capacity().0).try_for_each(|new| self.infer(graph, NodeId::new(new)))?;
+            return Ok(outcome);
         }
         let crossed = self.source.min(self.target) + 1..=self.source.max(self.target);
         let mut steps: Vec<&Signature> = versions.iter().filter(|version| crossed.contains(&version.since)).collect();
