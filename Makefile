@@ -8,7 +8,7 @@ DEVELOP := VIRTUAL_ENV="$(VENV)" "$(BIN)/maturin" develop --quiet --extras cpu
 export PYO3_PYTHON := $(BIN)/python
 export ORT_DISABLE_TELEMETRY ?= 1
 
-.PHONY: run test oldest lint format docs bench soak fuzz dist release checked
+.PHONY: run test importers oldest lint format docs bench soak fuzz dist release checked
 
 run: release
 	@test -e "$(MODEL)" -o "$(origin MODEL)" != file || "$(BIN)/python" -m benches.decoder tiny "$(MODEL)"
@@ -19,6 +19,10 @@ test: checked
 	cargo test --quiet -p fastsim-core --lib
 	cargo test --quiet -p fastsim-core --lib --features portable -- weights --skip quantize
 	"$(BIN)/pytest" -q -n auto --maxprocesses 4 --dist loadfile
+
+# Small models through OpenCV, MNN, tract, ncnn and OpenVINO, which are installed under build/.
+importers: checked
+	"$(BIN)/pytest" -q -m importers
 
 # The tests that lean most on other packages, with the oldest that we allow. These have no wheels beyond Python 3.11.
 oldest: checked
@@ -45,11 +49,12 @@ format: .venv/ready
 docs: checked
 	"$(BIN)/python" tests/rules_page.py
 
-# MODELS="a.onnx b.onnx" compares on those instead of on generated decoders.
+# MODELS="a.onnx b.onnx" compares on those instead of on generated decoders. PINNED does so for the importers.
 bench: release
 	"$(BIN)/pip" install --quiet --group bench
 	"$(BIN)/python" -m benches.compare $(MODELS)
 	"$(BIN)/python" -m benches.conversions $(MODELS)
+	"$(BIN)/python" -m benches.importers $(PINNED)
 	"$(BIN)/python" -m benches.results
 	"$(BIN)/python" -m benches.folds
 	"$(BIN)/python" -m benches.scale

@@ -34,6 +34,8 @@ SIZES = (0, 1, 2, 5)
 SPECIAL_FLOATS = (np.nan, np.inf, -np.inf, -0.0, 0.0, 1.0)
 ROUNDING = {rule.name for rule in fastsim.rules() if rule.rounds}
 
+ADDS_NODES = {"expand-residual", "write-out"}
+
 ARGUMENTS = re.compile(r"(?<=[\w>])(?<!optional)(?<!seq)\([^()]*\)")
 LITERAL = re.compile(r"\w+(\[[\d,]*\])?\{[^}]*\}|\w*\[[^\]]*\]|(?<![\w.])-?\d[\d.e-]*")
 
@@ -112,9 +114,11 @@ def _held_to_contract(model, runs, runs_if, options):
     result, report = outcome.to_proto(), outcome.report
     onnx.checker.check_model(result, full_check=True)
     assert [value.name for value in result.graph.output] == [value.name for value in model.graph.output]
-    if not model.functions and options.get("opset") in (None, model.opset_import[0].version):
+    is_converted = options.get("opset") not in (None, model.opset_import[0].version)
+    may_grow = bool(ADDS_NODES & set(report.rules))
+    if not model.functions and not is_converted and not may_grow:
         assert report.after.nodes <= report.before.nodes
-    if "max_growth" not in options:
+    if "max_growth" not in options and not may_grow:
         assert stored_size(result) <= stored_size(model) * 1.02 + 16384, "the file grew"
     if runs:
         sizes = SIZES[1:] if options.get("nonempty_dims") else SIZES
@@ -207,12 +211,12 @@ def _describe_attribute(attribute):
 
 
 def assert_agree(original, result, sizes=SIZES, *, rounds=False, runs_if=None):
-    session = _session(result)
+    runner = session(result)
     # onnxruntime's Where loses the sign of a zero.
     keeps_signs = all(node.op_type != "Where" for node in original.graph.node)
     for feeds, wanted in _runs(original, sizes, with_specials=not rounds, runs_if=runs_if):
         where = f"with inputs of shapes { {name: array.shape for name, array in feeds.items()} }"
-        for old, new in zip(wanted, session.run(None, feeds), strict=True):
+        for old, new in zip(wanted, runner.run(None, feeds), strict=True):
             assert (new.dtype, new.shape) == (old.dtype, old.shape), where
             if rounds and old.dtype.kind == "f":
                 tolerance = 1e-2 if old.dtype == np.float16 else 1e-4
@@ -223,7 +227,7 @@ def assert_agree(original, result, sizes=SIZES, *, rounds=False, runs_if=None):
                 assert (np.signbit(new) == np.signbit(old))[old == 0].all(), f"a zero changed its sign {where}"
 
 
-def _session(model):
+def session(model):
     options = onnxruntime.SessionOptions()
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.add_session_config_entry("session.disable_prepacking", "1")
@@ -234,7 +238,7 @@ def _session(model):
 
 def _runs(model, sizes, with_specials, runs_if):
     """The feeds and outputs of each trial that the model runs: one at least, and all that `runs_if` does not excuse."""
-    session, rng, failures = _session(model), np.random.default_rng(1), []
+    runner, rng, failures = session(model), np.random.default_rng(1), []
     inputs = {value.name: value.type.tensor_type for value in model.graph.input}
     names = sorted({dim.dim_param for tensor in inputs.values() for dim in tensor.shape.dim} - {""})
     trials = list(itertools.product(itertools.product(sizes, repeat=len(names)), (False, True)))
@@ -242,7 +246,7 @@ def _runs(model, sizes, with_specials, runs_if):
         bound = dict(zip(names, choice, strict=True))
         feeds = {name: _array(tensor, bound, is_second, with_specials, rng) for name, tensor in inputs.items()}
         try:
-            outputs = session.run(None, feeds)
+            outputs = runner.run(None, feeds)
         except Exception as failure:  # The errors of onnxruntime have no base of their own.
             if _must_run(runs_if, bound):
                 raise AssertionError(f"the original does not run at {bound}") from failure

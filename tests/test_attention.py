@@ -150,25 +150,9 @@ def test_the_opset_stops_where_onnxruntime_would_lose_an_operator():
     assert opset_of(fastsim.simplify(model, target="onnxruntime")) == 18
 
 
-@pytest.mark.parametrize(
-    ("target", "rule", "inputs", "nodes"),
-    [
-        (
-            "openvino",
-            "hard-sigmoid",
-            "float[N] x",
-            "a = Add(x, 3.0) c = Clip(a, 0.0, 6.0) m = Mul(x, c) y = Div(m, 6.0)",
-        ),
-        (
-            "ncnn",
-            "zero-state",
-            "float[3,1,2] x",
-            'y = GRU<hidden_size=1>(x, float[1,3,2], float[1,3,1], "", "", float[1,1,1]{0})',
-        ),
-    ],
-)
-def test_a_target_keeps_its_forms_and_is_offered(target, rule, inputs, nodes):
-    model = build(inputs, nodes, 13) if target == "openvino" else parse(inputs, nodes, 13)
+def test_a_target_keeps_its_forms_and_is_offered():
+    target, rule = "openvino", "hard-sigmoid"
+    model = build("float[N] x", "a = Add(x, 3.0) c = Clip(a, 0.0, 6.0) m = Mul(x, c) y = Div(m, 6.0)", 13)
     report = fastsim.simplify(model).report
     assert rule in report.rules
     assert any(f'target="{target}" turns off {rule}' in note for note in report.notes)

@@ -6,7 +6,7 @@ import onnxruntime
 import pytest
 
 import fastsim
-from harness import _session, operators, parse
+from harness import session, operators, parse
 
 
 def model(inputs, nodes, outputs="float[?,?] y", stated="", opset=18):
@@ -27,11 +27,11 @@ def noise(*shape):
 
 def agreeing(original, *feeds, **options):
     result = fastsim.simplify(original, **options).to_proto()
-    sessions = _session(result), onnxruntime.InferenceSession(result.SerializeToString())
+    sessions = session(result), onnxruntime.InferenceSession(result.SerializeToString())
     for feed in feeds:
-        wanted = _session(original).run(None, feed)
-        for session in sessions:
-            for old, new in zip(wanted, session.run(None, feed), strict=True):
+        wanted = session(original).run(None, feed)
+        for runner in sessions:
+            for old, new in zip(wanted, runner.run(None, feed), strict=True):
                 assert (new.shape, new.dtype) == (old.shape, old.dtype)
                 np.testing.assert_allclose(new, old, atol=1e-5) if old.dtype.kind == "f" else np.testing.assert_equal(
                     new, old
@@ -230,7 +230,7 @@ def test_caches_of_two_lengths_are_served_by_default_and_refused_once_fused():
     feed = decoder_feed(3, (2, 1))
     agreeing(decoder(), feed)
     with pytest.raises(Exception, match="inconsistent"):
-        _session(fastsim.simplify(decoder(), opset=23).to_proto()).run(None, feed)
+        session(fastsim.simplify(decoder(), opset=23).to_proto()).run(None, feed)
 
 
 @pytest.mark.parametrize("batches", [(3, 3), (3, 1), (1, 3)])

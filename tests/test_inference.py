@@ -103,7 +103,7 @@ def simplified(model, **options):
         ("float[n] x", "s = Size(x) y = Range(one, s, one)", "int64 one = {1}", ["max(0,n-1)"]),
         ("float[1,1,n] x", "y = Conv<strides=[2], pads=[1,1]>(x, w)", "float[1,1,3] w = {1,2,3}", [1, 1, "((n+1)//2)"]),
         ("float[1,1,n] x", "y = ConvTranspose<strides=[2]>(x, w)", "float[1,1,3] w = {1,2,3}", [1, 1, "2*n+1"]),
-        ("float[n,m] x", 'y = Resize<axes=[-1]>(x, "", s)', "float[1] s = {2}", ["n", "dim_1"]),
+        ("float[n,m] x", 'y = Resize<axes=[-1]>(x, "", s)', "float[1] s = {2}", ["n", "unk__1"]),
         ("float[n,m] x", "y = CenterCropPad<axes=[0]>(x, s)", "int64[1] s = {3}", [3, "m"]),
     ],
 )
@@ -133,7 +133,7 @@ def test_pools_down_to_inputs_narrower_than_the_kernel(operator, attributes):
 def test_slices_are_clamped(start, end, step):
     bounds = f"int64[1] s = {{{start}}}, int64[1] e = {{{end}}}, int64[1] t = {{{step}}}"
     [[length]] = assert_facts_hold(one("float[n] x", 'y = Slice(x, s, e, "", t)', bounds))
-    assert "dim_" not in str(length)
+    assert "unk__" not in str(length)
 
 
 def test_concat_takes_its_other_dims_from_an_input_that_has_elements():
@@ -165,7 +165,7 @@ def branches(yes, no):
 def test_if_keeps_what_its_branches_agree_on():
     body = branches("a = Neg(x)", "float[?,?] b) { b = Concat<axis=1>(x, x) }")
     model = one("bool c, float[n,2] x", body)
-    assert assert_facts_hold(model, c=lambda sizes: sizes["n"] > 2) == [["n", "dim_1"]]
+    assert assert_facts_hold(model, c=lambda sizes: sizes["n"] > 2) == [["n", "unk__1"]]
 
 
 def test_if_with_branches_of_two_ranks_has_only_a_type():
@@ -209,12 +209,12 @@ def test_a_loop_keeps_the_shape_that_its_body_keeps():
 
 def test_a_loop_forgets_only_the_dim_that_grows():
     [(length, width), _] = assert_facts_hold(loop("next = Concat<axis=0>(state, x)", "three"))
-    assert length.startswith("dim_")
+    assert length.startswith("unk__")
     assert width == 2
 
 
 def test_a_loop_that_transposes_its_state_claims_neither_dim():
-    assert all(dim.startswith("dim_") for dim in assert_facts_hold(loop("next = Transpose(state)"))[0])
+    assert all(dim.startswith("unk__") for dim in assert_facts_hold(loop("next = Transpose(state)"))[0])
 
 
 def test_a_loop_may_make_no_trips():
@@ -256,10 +256,10 @@ def test_a_stale_output_is_mended_and_not_believed():
 
 def test_two_sizes_never_share_a_name():
     body = "a = NonZero(x) b = NonZero(z) c = Concat<axis=0>(x, x) d = Exp(c) y = custom.Use(a, b, d)"
-    model = one("float[n] x, float[dim_1] z, float[k] w", body)
+    model = one("float[n] x, float[unk__1] z, float[k] w", body)
     model.graph.input[2].type.tensor_type.shape.dim[0].dim_param = "2*n"
     found = shapes(simplified(model))
-    assert len({found["a"][1], found["b"][1], found["d"][0], "n", "dim_1", "2*n"}) == 6
+    assert len({found["a"][1], found["b"][1], found["d"][0], "n", "unk__1", "2*n"}) == 6
 
 
 def test_dims_without_a_name_are_equal_to_nothing():

@@ -53,7 +53,7 @@ def test_every_way_to_write_a_value_gives_the_same(name, expected, values, lines
 @pytest.mark.parametrize(
     ("options", "flags", "message"),
     [
-        ({"target": "tvm"}, "--target tvm", "{target} .*onnxruntime, openvino, ncnn"),
+        ({"target": "tpu"}, "--target tpu", "{target} .*onnxruntime, .*ncnn"),
         ({"dtype": float}, "--dtype int8", "{dtype} .*float16, float32"),
         ({"quantize": True}, "--quantize int3", "{quantize} .*int4, int8"),
         ({"block_size": 0}, "--block-size 0", "{block_size} .*at least 1"),

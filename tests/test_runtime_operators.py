@@ -22,7 +22,7 @@ def inferred(inputs, node, **given):
     model = parse(f"({inputs}) => () <{SCALES}> {{ {outputs} = com.microsoft.{call} }}")
     untyped(model, *(name for name in outputs.split(", ") if name != '""'))
     found = assert_facts_hold(model, (1, 2, 3), **given)
-    return [shape and [ANY if str(dim).startswith("dim_") else dim for dim in shape] for shape in found]
+    return [shape and [ANY if str(dim).startswith("unk__") else dim for dim in shape] for shape in found]
 
 
 def each(*cases):

@@ -131,8 +131,8 @@ def _agrees(wanted: NDArray[Any], found: NDArray[Any]) -> bool:
 
 def _try(name: str, library: Any, model: Path) -> str:
     feed, wanted = (dict(np.load(model.with_name(f"{part}.npz"))) for part in ("feed", "wanted"))
-    shutil.copy(model, "model.onnx")
     try:
+        shutil.copy(model, "model.onnx")
         found = IMPORTERS[name][1](library, feed, list(wanted))
         return "ok" if all(_agrees(*pair) for pair in zip(wanted.values(), found, strict=True)) else "wrong"
     except (Exception, SystemExit) as error:  # These libraries' errors share no narrower base.

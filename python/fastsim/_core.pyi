@@ -15,6 +15,7 @@ __all__ = [
     "Rule",
     "Step",
     "data_locations",
+    "expansions",
     "rename",
     "rules",
     "targets",
@@ -118,5 +119,6 @@ def data_locations(source: int | bytes) -> list[bytes]: ...
 def rename(old: str, new: str) -> None:
     """As `os.replace`, but on Windows it also replaces a file that is open."""
 
+def expansions() -> list[str]: ...
 def rules() -> list[Rule]: ...
 def targets() -> list[str]: ...

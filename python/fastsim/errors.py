@@ -33,7 +33,7 @@ class RejectedError(FastsimError):
 
 
 class ForbiddenError(RejectedError):
-    """An operator named in `forbid` is left in the result."""
+    """An operator named in `forbid` or `without` is left in the result."""
 
 
 class CheckError(RejectedError):

@@ -95,7 +95,7 @@ class Report(NamedTuple):
     rules: Mapping[str, int]
     """How often each rule fired, for those that did."""
     explanations: Mapping[str, tuple[Explanation, ...]]
-    """For each operator named in `explain` or `forbid`."""
+    """For each operator named in `explain`, `forbid` or `without`."""
     check: Check | None
     notes: tuple[str, ...]
     warnings: tuple[str, ...]

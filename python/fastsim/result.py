@@ -38,7 +38,8 @@ class Result:
         self._source = source
         self._request = request
         self._notes = notes
-        self._explanations = {operator: self._explain(operator) for operator in (*request.explain, *request.forbid)}
+        asked = (*request.explain, *request.forbid, *request.without)
+        self._explanations = {operator: self._explain(operator) for operator in asked}
         self._rejection: Rejection | None = None
         self._check: Check | None = None
         self._saved: saving.Saved | None = None

@@ -21,7 +21,8 @@ def run(model: GivenModel, output: Path | None, request: Request, observer: Obse
         result = _simplify(job)
         # Before the check, which may take minutes.
         destination = None if output is None else Destination(output, source)
-        if left := [f"  {group}" for operator in request.forbid for group in result._explanations[operator]]:
+        forbidden = dict.fromkeys([*request.forbid, *request.without])
+        if left := [f"  {group}" for operator in forbidden for group in result._explanations[operator]]:
             result._rejection = Rejection(ForbiddenError, ["forbidden operators are left:", *left])
         elif request.wants_check:
             from fastsim.checking.verdict import judge

@@ -17,7 +17,7 @@ from .worker import Died, Stage, Worker
 
 PROGRESS_SECONDS = 10
 # These run only under options that the campaign never gives.
-ASKED_FOR = ("convert-floats", "convert-interface", "quantize-weights", "residual-sum")
+ASKED_FOR = ("convert-floats", "convert-interface", "quantize-weights")
 
 
 @dataclass

@@ -8,6 +8,10 @@ from functools import cache
 
 import onnx
 
+import fastsim
+from fastsim import _core
+from harness import ADDS_NODES
+
 from . import runtime
 from .compare import brief, difference, is_ill_conditioned
 from .dims import NON_FINITE, concrete
@@ -48,6 +52,7 @@ def check(simplifier, case):
     modes += [{"distinct_dims": False}] * (not case.is_mislabelled and case.seed % 4 == 0)
     if "Softmax" in trial.operators and (opset := case.model.opset_import[0].version) >= 23:
         modes.append({"opset": opset})
+    modes += trial.legalizing_modes()
     for mode in modes if trial.expected else []:
         try:
             trial.check_mode(mode)
@@ -56,9 +61,11 @@ def check(simplifier, case):
             # The converter may refuse, and onnxruntime lacks the newest versions of some operators.
             if "opset" in mode and (isinstance(broken.__cause__, trial.module.OptionError) or "NOT_IMPL" in detail):
                 trial.outcome.discarded["the opset cannot be raised (for that mode only)"] += trial.outcome.feeds
+            elif isinstance(broken.__cause__, fastsim.ForbiddenError) and "leads back" not in detail:
+                trial.outcome.discarded["an operator cannot be written out (for that mode only)"] += 1
             else:
                 trial.outcome.failure = Failure(kind, detail, mode)
-            break
+                break
     return trial.outcome
 
 
@@ -90,6 +97,15 @@ class _Trial:
         self.outcome.feeds = len(self.expected)
         self.outputs = {}  # by the bytes of each result, so that none runs twice
 
+    def legalizing_modes(self):
+        """The targets take turns, and so do the operators to do without."""
+        if self.module is not fastsim:
+            return []
+        seed, targets = self.case.seed, _core.targets()
+        expandable = sorted(set(self.operators) & set(_core.expansions()))
+        without = [{"without": expandable[seed % len(expandable)]}] if expandable else []
+        return [{"target": targets[seed % len(targets)]}, *without]
+
     def _run_original(self):
         enter(Stage.ORIGINAL)
         expected, discarded = {}, self.outcome.discarded
@@ -120,10 +136,11 @@ class _Trial:
 
         is_new = data not in self.outputs
         if is_new:
-            self._check_form(model, data, mode)
+            self._check_form(model, data, mode, fired)
             self.outputs[data] = self._run_result(model)
         # The converter may spell an operator in another way, which rounds as a rule does.
-        self._compare(self.outputs[data], rounded=bool(rounding) or "opset" in mode, converted="opset" in mode)
+        is_converted = "opset" in mode or "convert-opset" in fired
+        self._compare(self.outputs[data], rounded=bool(rounding) or is_converted, converted=is_converted)
         if is_new and not mode:
             self._check_as_users(model)
         if is_new:
@@ -140,18 +157,22 @@ class _Trial:
             raise
         except BaseException as error:  # A Rust panic is no Exception.
             raise _Broken(f"{type(error).__name__}: {_gist(error)}", str(error)) from error
+        if "target" in mode and (
+            undone := [it for it in result.report.warnings if "leads back" in it or "undoing" in it]
+        ):
+            raise _Broken(f"a rule undoes what is written out: {_gist(undone[0].split(', such')[0])}", undone[0])
         return model, model.SerializeToString(), +Counter(result.report.rules)
 
-    def _check_form(self, model, data, mode):
+    def _check_form(self, model, data, mode, fired):
         enter(Stage.RESULT)
         original = self.case.model
         if change := interface_change(original.graph, model.graph):
             raise _Broken(change, "")
         opsets, expected = ({opset.domain: opset.version for opset in m.opset_import} for m in (model, original))
-        expected[""] = mode.get("opset", expected[""])
+        expected[""] = opsets.get("", expected[""]) if "target" in mode else mode.get("opset", expected[""])
         if not opsets.items() <= expected.items():
             raise _Broken("the opsets have changed", f"from {expected} to {opsets}")
-        is_converted = expected[""] != original.opset_import[0].version
+        is_converted = expected[""] != original.opset_import[0].version or ADDS_NODES & set(fired)
         if not original.functions and not is_converted and len(operators(model)) > len(self.operators):
             raise _Broken("there are more nodes", f"{len(operators(model))} instead of {len(self.operators)}")
         for full in True, False:

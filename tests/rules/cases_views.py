@@ -50,7 +50,16 @@ declines(
 )
 
 fires("merge-views", "there and back", X, "a = Unsqueeze(x, [0]) b = Squeeze(a, [0]) y = Neg(b)", "Neg(x)")
-fires("merge-views", "two Unsqueezes", X, "a = Unsqueeze(x, [0]) y = Unsqueeze(a, [-1])", "Unsqueeze(x, [0,4])")
+declines(
+    "merge-views", "two Unsqueezes", X, "a = Unsqueeze(x, [0]) y = Unsqueeze(a, [-1])", expected="Unsqueeze Unsqueeze"
+)
+fires(
+    "merge-views",
+    "two Unsqueezes of one dynamic dim",
+    "float[N,3] x",
+    "a = Unsqueeze(x, [0]) y = Unsqueeze(a, [-1])",
+    "Reshape(x, [1,-1,3,1])",
+)
 fires(
     "merge-views",
     "two Squeezes with attributes",
@@ -95,7 +104,7 @@ declines(
     MASK,
     because="onnxruntime finds attention layers by these two Unsqueezes of the mask",
 )
-fires("merge-views", "floats are no attention mask", "float[N,M] x", MASK, "Unsqueeze(x, [1,2])")
+fires("merge-views", "floats are no attention mask", "float[N,3] x", MASK, "Reshape")
 declines("merge-views", "a real Transpose", X, "a = Transpose(x) y = Reshape(a, [-1])", "Transpose Reshape")
 
 fires(

@@ -10,8 +10,8 @@ import harness
 
 MODULES = [importlib.import_module(path.stem) for path in sorted(Path(__file__).parent.glob("cases_*.py"))]
 CASES = [case for module in MODULES for case in module.family.cases]
-# What runs only when an option asks for it has its tests in tests/opset and tests/narrow.
-ON_REQUEST = {"convert-opset", "convert-floats", "convert-interface", "quantize-weights"}
+# What runs only when an option asks for it has its tests in tests/opset, tests/targets and tests/narrow.
+ON_REQUEST = {"convert-opset", "write-out", "convert-floats", "convert-interface", "quantize-weights"}
 
 
 @pytest.mark.parametrize("case", CASES, ids=str)

@@ -8,7 +8,7 @@ from fastsim.files.loading import Input
 from fastsim.job import Job, Observer
 from fastsim.options import Request
 
-_NAMING_OPERATORS = ("keep", "explain", "forbid")
+_NAMING_OPERATORS = ("keep", "explain", "forbid", "without")
 
 
 class _Names(NamedTuple):

@@ -163,6 +163,11 @@ fn targets() -> Vec<&'static str> {
 }
 
 #[pyfunction]
+fn expansions() -> Vec<&'static str> {
+    fastsim_core::expansions().collect()
+}
+
+#[pyfunction]
 fn rules() -> Vec<Rule> {
     fastsim_core::rules().map(Rule::of).collect()
 }
@@ -172,7 +177,7 @@ mod _core {
     #[pymodule_export]
     use super::records::{Explanation, NodeSummary, Port, Report, Rule, Step};
     #[pymodule_export]
-    use super::{Encoded, Model, data_locations, rename, rules, targets};
+    use super::{Encoded, Model, data_locations, expansions, rename, rules, targets};
 
     #[pymodule_export]
     const VERSION: &str = env!("CARGO_PKG_VERSION");

@@ -26,6 +26,7 @@ pub mod weights;
 
 pub use error::{Error, Result};
 pub use host::{Answer, Evaluated, Host, Isolated};
+pub use ops::expand::names as expansions;
 pub use options::*;
 pub use pipeline::{Simplified, prepare, rules, simplify};
 pub use report::{Explanation, Report};

@@ -4,6 +4,7 @@ use super::Run;
 use crate::Result;
 use crate::infer::{Claim, Inference};
 use crate::ir::{Graph, Model, NEWEST_OPSET, Node, Op, ScopeId};
+use crate::ops::expand::LOWEST_OPSET;
 use crate::passes::fold::{self, Budget};
 use crate::passes::legalize::Legality;
 use crate::passes::sweep::{MAX_SWEEPS, sweep};
@@ -85,7 +86,10 @@ impl Run<'_> {
     pub(super) fn legalize(&mut self, budget: Budget) -> Result<()> {
         let (legality, current) = (Legality::of(self.options), self.model.graph.opset);
         if let Some(importer) = legality.target.importer.as_ref().filter(|_| self.options.opset.is_none()) {
-            let wanted = current.clamp(*importer.opsets.start(), *importer.opsets.end());
+            // An old opset is left only to write something out.
+            let is_legal = |node| legality.offence(node, &self.ledger.policy).is_none();
+            let lowest = if self.model.graph.main().all_nodes().all(is_legal) { 0 } else { LOWEST_OPSET };
+            let wanted = current.clamp(lowest, importer.newest_opset);
             match legalize::reachable(&self.model, wanted, self.options, self.host)? {
                 opset if opset != current => self.convert_opset(opset)?,
                 _ => {}
@@ -143,7 +147,7 @@ impl Run<'_> {
                 tie::tie_weights(graph, ledger);
             }
             if ledger.steps == steps && !has_more && self.rounds_of_writing_out > 0 {
-                legalize::write_out(graph, Legality::of(self.options), ledger);
+                legalize::write_out(graph, &Legality::of(self.options), ledger);
                 self.rounds_of_writing_out -= usize::from(ledger.steps > steps);
             }
             let mut has_converged = ledger.steps == steps && !has_more;

@@ -6,9 +6,10 @@ mod validate;
 
 use self::narrow::Narrowing;
 pub use self::validate::rules;
-use crate::ir::{self, Model, NEWEST_OPSET, OLDEST_OPSET};
+use crate::ir::{self, Model, NEWEST_OPSET, Node, OLDEST_OPSET};
 use crate::own_rules::OwnRules;
 use crate::passes::fold::{self, Budget};
+use crate::passes::legalize::Legality;
 use crate::passes::names::CONVERT_OPSET;
 use crate::passes::{annotate, dce, inline, interface, legalize};
 use crate::proto::Decoded;
@@ -21,6 +22,7 @@ pub struct Simplified {
     pub report: Report,
     ledger: Ledger,
     findings: Findings,
+    legality: Legality,
 }
 
 #[derive(Clone)]
@@ -55,13 +57,14 @@ pub fn simplify(decoded: Decoded, options: &Options, host: &dyn Host) -> Result<
 }
 
 impl From<Run<'_>> for Simplified {
-    fn from(Run { model, report, ledger, findings, .. }: Run) -> Self {
-        Self { model, report, ledger, findings }
+    fn from(Run { model, report, ledger, findings, options, .. }: Run) -> Self {
+        Self { model, report, ledger, findings, legality: Legality::of(options) }
     }
 }
 
 impl<'a> Run<'a> {
     fn start(decoded: Decoded, options: &'a Options, host: &'a dyn Host) -> Result<Self> {
+        validate::ensure_target_reads(options, host)?;
         let Decoded { mut model, stored_bytes, .. } = decoded;
         let shared_bytes = fold::footprint(&model.graph).saturating_sub(stored_bytes);
         let own = OwnRules::read(&options.rules, &model, options.opset.unwrap_or(model.graph.opset))?;
@@ -91,12 +94,20 @@ impl<'a> Run<'a> {
         self.report.finish(&self.model, &mut self.ledger, options);
         self.own.tell(&mut self.report, &self.ledger);
         self.findings.tell(&mut self.report, &self.model, &self.ledger, options, host);
-        Ok(self.into())
+        let mut result = Simplified::from(self);
+        let illegal = result.explainer(host).illegal_nodes();
+        result.report.warnings.extend(illegal);
+        Ok(result)
     }
 
     fn rewrite(&mut self) -> Result<()> {
         let (options, host) = (self.options, self.host);
         let narrowing = options.narrows().then(|| Narrowing::new(&self.model, options, host)).transpose()?;
+        if Legality::of(options).restricts() {
+            let values =
+                self.model.graph.main().nodes().flat_map(Node::outputs).chain(self.model.graph.main().inputs());
+            self.findings.given_names = values.map(|value| value.name().clone()).collect();
+        }
         let is_resized = self.set_interface()?;
         inline::inline_functions(&mut self.model, &mut self.ledger, host)?;
         dce::remove_dead_definitions(&mut self.model, &mut self.ledger);
@@ -170,13 +181,16 @@ impl Simplified {
         if !self.report.before.keys().any(|known| known.rsplit('.').next() == Some(op)) {
             validate::ensure_operator(&self.model, op)?;
         }
-        let (graph, ledger, obstacles) = (&self.model.graph, &self.ledger, &self.findings.obstacles);
-        weights::cancellable(|| host.poll(), || Ok(Explainer { graph, ledger, obstacles, host }.explain(op)))
+        weights::cancellable(|| host.poll(), || Ok(self.explainer(host).explain(op)))
     }
 
     /// What one rule says of each node that is left, where it says anything. Tests of near misses ask this.
     pub fn objections(&self, rule: &str, host: &dyn Host) -> Vec<String> {
-        let (graph, ledger, obstacles) = (&self.model.graph, &self.ledger, &self.findings.obstacles);
-        Explainer { graph, ledger, obstacles, host }.objections(rule)
+        self.explainer(host).objections(rule)
+    }
+
+    fn explainer<'a>(&'a self, host: &'a dyn Host) -> Explainer<'a> {
+        let Self { model, ledger, findings, legality, .. } = self;
+        Explainer { graph: &model.graph, ledger, findings, legality, host }
     }
 }

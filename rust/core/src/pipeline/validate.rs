@@ -38,6 +38,16 @@ pub fn rule_set(own_rules: &[Rule], options: &Options, host: &dyn Host) -> Resul
     }))
 }
 
+pub fn ensure_target_reads(options: &Options, host: &dyn Host) -> Result<()> {
+    let Target { title, importer: Some(importer), .. } = Target::of(options) else { return Ok(()) };
+    let last = importer.newest_opset;
+    let form = match options.opset {
+        Some(opset) if opset > last => Some(format!("opset {opset}; the newest that it takes is {last}")),
+        _ => (importer.misreads)(options).map(|form| host.phrase(form)),
+    };
+    form.map_or(Ok(()), |form| Err(Error::Option(format!("{title} cannot read {form}"))))
+}
+
 pub fn policy(options: &Options) -> Policy {
     let takes_constant = Target::of(options).takes_constant;
     Policy {
@@ -76,4 +86,10 @@ pub fn ensure_operator(model: &Model, name: &str) -> Result<()> {
     let similar = Op::ALL.iter().find(|op| op.name().eq_ignore_ascii_case(name));
     let hint = similar.map(|op| format!("; did you mean {}?", op.name())).unwrap_or_default();
     Err(Error::Option(format!("neither ONNX nor this model has an operator {name:?}{hint}")))
+}
+
+#[test]
+fn targets_turn_off_rules_that_exist() {
+    let mut off = targets::ALL.iter().flat_map(|target| target.off);
+    assert_eq!(off.find(|&&name| rules().all(|rule| rule.name != name)), None);
 }

@@ -2,9 +2,11 @@
 
 use indexmap::{IndexMap, IndexSet};
 
-use crate::dim::Symbol;
+use super::Findings;
+use crate::dim::{Dim, Symbol};
 use crate::ir::{Graph, NEWEST_OPSET, Node, OLDEST_OPSET, Op, Reason, ScopeId, Status, Trait, Value, ValueId};
-use crate::passes::fold::{self, Obstacles};
+use crate::passes::fold;
+use crate::passes::legalize::{Legality, Offence};
 use crate::rewrite::{Ban, Ledger};
 use crate::{Host, rules};
 
@@ -24,28 +26,30 @@ pub struct Explanation {
 pub struct Explainer<'a> {
     pub graph: &'a Graph,
     pub ledger: &'a Ledger,
-    pub obstacles: &'a Obstacles,
+    pub findings: &'a Findings,
+    pub legality: &'a Legality,
     pub host: &'a dyn Host,
 }
 
-impl Explainer<'_> {
+impl<'a> Explainer<'a> {
     pub fn explain(&self, op: &str) -> Vec<Explanation> {
-        let mut groups: IndexMap<String, (usize, Node)> = IndexMap::new();
+        let mut groups: IndexMap<Result<String, Offence>, Vec<Node>> = IndexMap::new();
         for node in self.graph.main().all_nodes().filter(|node| node.op_type() == op) {
-            groups.entry(self.reason(node)).or_insert((0, node)).0 += 1;
+            let key = self.legality.offence(node, &self.ledger.policy).map_or_else(|| Ok(self.reason(node)), Err);
+            groups.entry(key).or_default().push(node);
         }
-        groups.sort_by(|_, a, _, b| b.0.cmp(&a.0));
-        let explanation = |(reason, (count, node)): (String, (usize, Node))| Explanation {
+        groups.sort_by(|_, a, _, b| b.len().cmp(&a.len()));
+        let explanation = |(key, nodes): (Result<String, Offence>, Vec<Node<'a>>)| Explanation {
             op: op.into(),
-            reason,
-            count,
-            example: node.describe(),
+            reason: key.unwrap_or_else(|offence| self.why_illegal(&nodes, offence, None)),
+            count: nodes.len(),
+            example: nodes[0].describe(),
         };
         groups.into_iter().map(explanation).collect()
     }
 
     pub fn objections(&self, name: &str) -> Vec<String> {
-        let objection = |node: Node| {
+        let objection = |node: Node<'a>| {
             let rule = self.ledger.rules.iter().find(|rule| rule.name == name)?;
             let Some(matcher) = &rule.matcher else { return Some(self.reason(node)) };
             match matcher.on.includes(node.op()).then(|| rule.propose(node, &self.ledger.policy))? {
@@ -56,7 +60,15 @@ impl Explainer<'_> {
         self.graph.main().all_nodes().filter_map(objection).collect()
     }
 
-    fn reason(&self, node: Node) -> String {
+    fn reason(&self, node: Node<'a>) -> String {
+        let reason = self.why_kept(node);
+        let offer = self.legality.remedy(node, Offence::Unwanted, &self.ledger.policy).ok().map(|_| {
+            format!("; `{}` writes it out in other operators", self.host.spell("without", &[node.op().name()]))
+        });
+        reason + &offer.unwrap_or_default()
+    }
+
+    fn why_kept(&self, node: Node) -> String {
         if let Some(reason) = self.of_own_rules(node).or_else(|| self.closed(node)).or_else(|| self.unfolded(node)) {
             return reason;
         }
@@ -86,7 +98,7 @@ impl Explainer<'_> {
     }
 
     fn unfolded(&self, node: Node) -> Option<String> {
-        if let Some(obstacle) = self.obstacles.explain(node.id, self.host) {
+        if let Some(obstacle) = self.findings.obstacles.explain(node.id, self.host) {
             return Some(obstacle);
         }
         if node.op().class() == crate::ir::Class::Random {
@@ -128,7 +140,7 @@ impl Explainer<'_> {
         })
     }
 
-    fn on_values(&self, node: Node) -> Option<String> {
+    pub(super) fn on_values(&self, node: Node) -> Option<String> {
         let inputs = Some(deciding_inputs(node)).filter(|inputs| !inputs.is_empty())?;
         let causes: Vec<String> = inputs.iter().map(|input| format!("input `{}`", input.name())).collect();
         let values: Vec<String> = inputs.iter().map(|input| format!("{}=...", input.name())).collect();
@@ -142,18 +154,19 @@ impl Explainer<'_> {
     }
 
     /// For arithmetic on sizes, and for nodes whose inputs are only constants and sizes.
-    fn on_dims(&self, node: Node) -> Option<String> {
-        let mut symbols = IndexSet::<Symbol>::new();
+    pub(super) fn on_dims(&self, node: Node) -> Option<String> {
         let is_size = |input: Value| input.constant().is_ok() || input.contents().is_ok();
         let sources: Vec<Value> =
             if node.inputs().all(is_size) { node.inputs().collect() } else { node.outputs().collect() };
-        for dim in sources.iter().filter_map(|value| value.contents().ok()).flat_map(|contents| contents.iter()) {
-            self.graph.by_name(dim).for_each_symbol(&mut |symbol| symbols.extend([symbol]));
-        }
-        if symbols.is_empty() {
-            let is_blind = matches!(node.op(), Op::Shape | Op::Size) && node.input(0).shape().is_err();
-            return is_blind.then(|| "the rank of its input is unknown".into());
-        }
+        let is_blind = matches!(node.op(), Op::Shape | Op::Size) && node.input(0).shape().is_err();
+        self.on_symbols(sources.iter().filter_map(|value| value.contents().ok()).flat_map(|contents| contents.iter()))
+            .or_else(|| is_blind.then(|| "the rank of its input is unknown".into()))
+    }
+
+    pub(super) fn on_symbols<'d>(&self, dims: impl Iterator<Item = &'d Dim>) -> Option<String> {
+        let mut symbols = IndexSet::<Symbol>::new();
+        dims.for_each(|dim| self.graph.by_name(dim).for_each_symbol(&mut |symbol| symbols.extend([symbol])));
+        symbols.first()?;
         symbols.sort();
         let Some(origins) = symbols.iter().map(|symbol| self.graph.origins.get(symbol)).collect::<Option<Vec<_>>>()
         else {
@@ -207,7 +220,7 @@ impl Explainer<'_> {
 
 /// The inputs of the model whose values would remove the node, or fix the most trips of a Loop, in the model's order.
 /// Empty unless they are all settings, and nothing else has a say.
-pub fn deciding_inputs(node: Node<'_>) -> Vec<Value<'_>> {
+fn deciding_inputs(node: Node<'_>) -> Vec<Value<'_>> {
     let is_computable = |node: &Node| !node.may_be_random() && !node.op().is(Trait::ControlFlow);
     let mut followed: IndexSet<ValueId> = match node.op() {
         Op::If | Op::Loop => node.input_slots().take(2).flatten().map(|input| input.id).collect(),

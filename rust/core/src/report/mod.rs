@@ -1,6 +1,7 @@
 //! What a run found and did.
 
 mod explain;
+mod illegal;
 mod notes;
 
 use std::collections::BTreeMap;

@@ -1,7 +1,9 @@
 //! The report's sentences: notes on what a run chose and what would do more, and warnings of what looks wrong.
 
+use rustc_hash::FxHashSet;
+
 use super::Report;
-use crate::ir::{Model, NEWEST_OPSET, OLDEST_OPSET, Op, Scope, Status, Value};
+use crate::ir::{Model, NEWEST_OPSET, Name, OLDEST_OPSET, Op, Scope, Status, Value};
 use crate::passes::fold::Obstacles;
 use crate::passes::names::INLINE_FUNCTIONS;
 use crate::passes::sweep::{MAX_SWEEPS, OutOfReach};
@@ -18,6 +20,8 @@ pub struct Findings {
     pub fixed_defaults: usize,
     pub out_of_reach: OutOfReach,
     pub obstacles: Obstacles,
+    /// The names of the values that the model came with, if a cut may have to be offered.
+    pub given_names: FxHashSet<Name>,
     /// After how many sweeps the run was ended although the rules had not converged.
     pub given_up_after: Option<u64>,
 }

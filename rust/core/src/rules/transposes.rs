@@ -2,6 +2,7 @@
 
 use crate::ir::{Known, Node, Op, ensure, matches};
 use crate::rewrite::{Patch, Rewrite};
+use crate::targets::protected::borders_recurrent_layer;
 
 /// Whether the elements stay in their order.
 pub(super) fn moves_only_unit_axes(transpose: Node) -> bool {
@@ -12,7 +13,10 @@ pub(super) fn moves_only_unit_axes(transpose: Node) -> bool {
 pub fn noop_transpose(transpose: Node) -> Rewrite {
     let source = transpose.input(0);
     let keeps_shape = moves_only_unit_axes(transpose) && source.shape() == transpose.output().shape();
-    ensure(keeps_shape || transpose.permutation()?.is_identity(), "no Transpose within reach undoes it")?;
+    if !transpose.permutation()?.is_identity() {
+        ensure(keeps_shape, "no Transpose within reach undoes it")?;
+        ensure(!borders_recurrent_layer(transpose), "pnnx finds the batch of a recurrent layer by it")?;
+    }
     Ok(Patch::forward(source))
 }
 

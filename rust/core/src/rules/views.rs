@@ -6,7 +6,9 @@ use crate::infer::open_axis;
 use crate::ir::{Class, Known, Node, Op, Permutation, Reason, Tensor, Value, ensure, matches};
 use crate::ops::axes::runs_of;
 use crate::rewrite::{Draft, Expr, Patch, Rewrite};
-use crate::targets::protected::{borders_recurrent_layer, ensure_views_may_merge, frames_group_norm};
+use crate::targets::protected::{
+    borders_recurrent_layer, ensure_not_sized_by_data, ensure_views_may_merge, frames_group_norm,
+};
 
 const GROUP_NORM: &str = "other tools find a group norm by this node";
 
@@ -46,6 +48,7 @@ pub fn reshape_target(reshape: Node) -> Rewrite {
 
 pub fn expand_target(expand: Node) -> Rewrite {
     matches(expand.input(1).constant().is_err())?;
+    ensure_not_sized_by_data(expand.input(0))?;
     let (from, to) = (expand.input(0).shape()?, expand.output().shape()?);
     let entry = |(axis, dim): (usize, &Dim)| {
         let is_kept = (axis + from.len()).checked_sub(to.len()).is_some_and(|own| from[own] == *dim);

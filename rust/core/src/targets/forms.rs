@@ -1,19 +1,21 @@
 //! Forms of operators that several importers refuse or misread, and rules that several need.
 
+use crate::Options;
 use crate::ir::Op::*;
-use crate::ir::{Known, Node, Trait, ensure};
+use crate::ir::{Known, Node, Reason, Tensor, Trait, ensure};
 use crate::ops::schema::{history, in_force};
 use crate::rewrite::On::Ops;
-use crate::rewrite::{Draft, Rewrite, Rule};
+use crate::rewrite::{Draft, Patch, Rewrite, Rule};
 
 #[rustfmt::skip]
 pub static STATE_DEFAULTS: Rule = Rule::new("state-defaults",
-    Ops(&[ArgMax, ArgMin, Gather, LogSoftmax, ReduceL1, ReduceL2, ReduceLogSum, ReduceLogSumExp, ReduceMax, ReduceMean, ReduceMin,
+    Ops(&[ArgMax, ArgMin, Gather, InstanceNormalization, LayerNormalization, LogSoftmax, OneHot,
+        ReduceL1, ReduceL2, ReduceLogSum, ReduceLogSumExp, ReduceMax, ReduceMean, ReduceMin,
         ReduceProd, ReduceSum, ReduceSumSquare, Resize, Softmax]), state_defaults,
-    "For importers that have other defaults than ONNX, state an operator's axis, mode and `keepdims`");
+    "For importers that have other defaults than ONNX, state an operator's axis, mode, `epsilon` and `keepdims`");
 
 fn state_defaults(node: Node) -> Rewrite {
-    const STATED: [&str; 5] = ["axis", "coordinate_transformation_mode", "keepdims", "mode", "nearest_mode"];
+    const STATED: [&str; 6] = ["axis", "coordinate_transformation_mode", "epsilon", "keepdims", "mode", "nearest_mode"];
     let defaults = in_force(history(node.op_type()), node.opset()).into_iter().flat_map(|it| it.defaults());
     let mut missing = defaults
         .filter_map(|it| {
@@ -22,6 +24,22 @@ fn state_defaults(node: Node) -> Rewrite {
         .peekable();
     crate::ir::matches(missing.peek().is_some())?;
     Ok(missing.fold(node.draft(), |draft: Draft, (name, value)| draft.attribute(name, value)).into())
+}
+
+#[rustfmt::skip]
+pub static TRIM_CONSTANTS: Rule = Rule::new("trim-constants", Ops(&[Add, Div, Mul, Sub]), trim_constants,
+    "For MNN and OpenCV, write a scalar or a vector that has further axes of size 1 without them");
+
+fn trim_constants(node: Node) -> Rewrite {
+    let is_padded = |&slot: &usize| {
+        let dims = node.input(slot).constant().map_or(&[][..], Tensor::dims);
+        matches!(dims, [padding @ .., _] if !padding.is_empty() && padding.iter().all(|&size| size == 1))
+    };
+    let slot = (0..2).find(is_padded).ok_or(Reason::NO_MATCH)?;
+    ensure(node.input(1 - slot).rank()? >= node.input(slot).rank()?, "it adds axes to the result")?;
+    let constant = node.input(slot).replaceable()?;
+    let length = [constant.count() as i64];
+    Ok(Patch::rewire(node, slot, constant.reshaped(if length == [1] { &[] } else { &length })))
 }
 
 /// It neither wraps nor crops.
@@ -48,4 +66,8 @@ pub fn softmax_on_one_axis(node: Node) -> Known<()> {
 /// As in PyTorch.
 pub fn reset_after_product(node: Node) -> Known<()> {
     ensure(node.op() != GRU || node.flag("linear_before_reset"), "that resets its state before the product")
+}
+
+pub fn weights_in_blocks(options: &Options) -> Option<&'static str> {
+    options.quantize.map(|_| "weights in blocks, which {quantize} writes; quantize with its own tools")
 }

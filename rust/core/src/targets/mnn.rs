@@ -7,8 +7,15 @@ use crate::ir::{Known, Node, ensure};
 pub static TARGET: Target = Target {
     name: "mnn",
     title: "MNN",
-    importer: Some(Importer { operators: OPERATORS, takes, ..IMPORTER }),
-    rules: &[&forms::STATE_DEFAULTS],
+    importer: Some(Importer {
+        operators: OPERATORS,
+        takes,
+        newest_opset: 22,
+        misreads: forms::weights_in_blocks,
+        ..IMPORTER
+    }),
+    off: &["transpose-into-gemm"],
+    rules: &[&forms::STATE_DEFAULTS, &forms::TRIM_CONSTANTS],
     ..BASE
 };
 
@@ -30,6 +37,8 @@ fn takes(node: Node) -> Known<()> {
         MatMul => ensure(node.inputs().all(|operand| operand.rank() != Ok(1)), "of a vector"),
         Mod => ensure(!node.input(0).dtype().is_ok_and(|it| it.is_float()), "of floats"),
         Pad => forms::plain_pad(node),
+        // Its integer kernels then mistake the layout of their operands.
+        DequantizeLinear => ensure(node.input(0).constant().is_ok(), "of computed values"),
         Resize => ensure(node.text_or("mode", "") != "cubic", "that is cubic"),
         _ => forms::reset_after_product(node),
     }

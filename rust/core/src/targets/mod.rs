@@ -9,13 +9,12 @@ mod onnxruntime;
 mod opencv;
 mod openvino;
 pub mod protected;
+mod tensorrt;
 mod tract;
 mod tvm;
 
-use std::ops::RangeInclusive;
-
 use crate::Options;
-use crate::ir::{Known, MAX_RANK, Model, NEWEST_OPSET, Node, Op, Tensor};
+use crate::ir::{Known, MAX_RANK, Model, Node, Op, Tensor};
 use crate::rewrite::Rule;
 
 pub static ALL: &[&Target] = &[
@@ -25,6 +24,7 @@ pub static ALL: &[&Target] = &[
     &ncnn::TARGET,
     &opencv::TARGET,
     &openvino::TARGET,
+    &tensorrt::TARGET,
     &tract::TARGET,
     &tvm::TARGET,
 ];
@@ -55,16 +55,24 @@ pub struct Target {
 pub struct Importer {
     /// Its operators beyond the [`COMMON`] ones. Those of another domain have that before their name.
     pub operators: &'static str,
-    /// That it takes a node of one of those, and computes it rightly. The reason completes "It does not take a Conv".
+    /// That it takes a node of one of those, and computes it rightly. The reason completes "It takes no Conv".
     pub takes: fn(Node) -> Known<()>,
-    pub opsets: RangeInclusive<i64>,
+    /// What the lossy options would write that it refuses or gets wrong. This completes "It cannot read".
+    pub misreads: fn(&Options) -> Option<&'static str>,
+    pub newest_opset: i64,
     pub max_rank: usize,
     /// Whether it is given the inputs' shapes, and itself computes all that follows from them.
     pub folds_sizes: bool,
 }
 
-const IMPORTER: Importer =
-    Importer { operators: "", takes: |_| Ok(()), opsets: 11..=NEWEST_OPSET, max_rank: MAX_RANK, folds_sizes: false };
+const IMPORTER: Importer = Importer {
+    operators: "",
+    takes: |_| Ok(()),
+    misreads: |_| None,
+    newest_opset: 24,
+    max_rank: MAX_RANK,
+    folds_sizes: false,
+};
 
 /// What every importer has.
 const COMMON: &str = "Abs Acos Acosh Add Asin Asinh Atan Atanh AveragePool BatchNormalization Ceil Clip Concat Constant Conv \
@@ -136,4 +144,13 @@ impl Target {
         let owns = |target: &Self| target.rules.iter().any(|own| own.name == rule);
         self.off.contains(&rule) || (!owns(self) && ALL.iter().any(|other| owns(other)))
     }
+}
+
+#[test]
+fn importers_list_operators_that_exist() {
+    let lists = ALL.iter().filter_map(|target| Some(target.importer.as_ref()?.operators));
+    let is_known = |name: &str| name.contains('.') || Op::ALL.iter().any(|op| op.name() == name);
+    let unknown: Vec<_> =
+        lists.chain([COMMON]).flat_map(|list| list.split(' ')).filter(|name| !is_known(name)).collect();
+    assert_eq!(unknown, [""; 0]);
 }

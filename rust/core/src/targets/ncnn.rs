@@ -1,27 +1,37 @@
 //! ncnn, through its converter pnnx, as of October 2026. It has no integers, comparisons or choices.
 
 use super::{BASE, IMPORTER, Importer, Target, forms};
+use crate::Options;
 use crate::ir::Op::*;
-use crate::ir::{Known, Node, Trait, ensure};
+use crate::ir::{DType, Known, Node, Reason, Tensor, Trait, ensure, matches};
+use crate::rewrite::On::Ops;
+use crate::rewrite::{Rewrite, Rule};
 
 pub static TARGET: Target = Target {
     name: "ncnn",
     title: "ncnn",
-    importer: Some(Importer { operators: OPERATORS, takes, max_rank: 4, folds_sizes: true, ..IMPORTER }),
-    rules: &[&forms::STATE_DEFAULTS],
+    importer: Some(Importer { operators: OPERATORS, takes, misreads, max_rank: 4, folds_sizes: true, ..IMPORTER }),
+    off: &["select-by-gather", "windows-to-gather"],
+    rules: &[&forms::STATE_DEFAULTS, &STATE_BIAS],
     ..BASE
 };
 
 const OPERATORS: &str = "Celu GridSample GroupNormalization GRU LSTM Mish Mod RMSNormalization RNN Shrink Swish";
 
+fn misreads(options: &Options) -> Option<&'static str> {
+    (options.dtype == Some(DType::F16))
+        .then_some("the Casts that {dtype=float16} writes; pnnx itself stores weights in float16")
+}
+
 fn takes(node: Node) -> Known<()> {
     match node.op() {
-        Gather => ensure(node.input(1).rank() == Ok(0) || node.input(0).constant().is_ok(), "of several indices"),
+        Gather if node.input(0).constant().is_ok() => Ok(()),
+        Gather => ensure(node.input(1).rank() == Ok(0), "of several indices")
+            .and(ensure(node.axis_or(0) != Ok(0), "on the first axis, which may be its batch")),
         InstanceNormalization => ensure(
             node.input(0).rank() != Ok(3) || node.output().readers().any(super::protected::frames_group_norm),
             "of rank 3",
         ),
-        LayerNormalization => ensure(node.optional_input(2).is_some(), "without a bias"),
         Max | Min => ensure(node.input_slots().len() == 2, "of more than two operands"),
         Pad => forms::plain_pad(node).and(ensure(
             !node.padding().is_ok_and(|all| all.iter().take(2).any(|(a, b)| *a != 0 || *b != 0)),
@@ -49,4 +59,15 @@ fn has_pytorch_views(layer: Node) -> bool {
     let sequence = layer.optional_output(0).filter(|sequence| sequence.use_count() == 1 && !sequence.is_output());
     sequence.is_some_and(|sequence| sequence.readers().all(is_expected))
         && (!gives_state || layer.optional_input(5).is_some())
+}
+
+#[rustfmt::skip]
+static STATE_BIAS: Rule = Rule::new("state-bias", Ops(&[LayerNormalization]), state_bias,
+    "For ncnn, give a LayerNormalization that has no bias one of zeros").rounds();
+
+fn state_bias(norm: Node) -> Rewrite {
+    matches(norm.optional_input(2).is_none())?;
+    let scale = norm.input(1).constant().map_err(|_| Reason("its scale is computed"))?;
+    let zeros = Tensor::from_floats(scale.dtype(), scale.dims(), std::iter::repeat_n(0.0, scale.count() as usize));
+    Ok(norm.draft().input(2, zeros).into())
 }

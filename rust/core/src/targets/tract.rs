@@ -7,7 +7,7 @@ use crate::ir::{Known, Node};
 pub static TARGET: Target = Target {
     name: "tract",
     title: "tract",
-    importer: Some(Importer { operators: OPERATORS, takes, ..IMPORTER }),
+    importer: Some(Importer { operators: OPERATORS, takes, misreads: forms::weights_in_blocks, ..IMPORTER }),
     ..BASE
 };
 

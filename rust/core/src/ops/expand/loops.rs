@@ -20,6 +20,8 @@ fn unroll(node: Node) -> Rewrite {
     ensure(trips as usize * body.nodes().count() <= MAX_UNROLLED_NODES, "it is unrolled only up to 8,192 nodes")?;
     ensure(body.nodes().all(|inner| inner.subgraphs().next().is_none()), "its body has control flow that stays")?;
     ensure(!iteration.wraps(&iteration.carried) && !iteration.wraps(&iteration.returned), "it wraps a value")?;
+    let has_ranks = iteration.stacked.is_empty() || iteration.initial.iter().all(|it| !it.fact().is_loose_scalar);
+    ensure(has_ranks, "it carries an input that may be fed as a scalar or as a list")?;
     let is_reversed = |name, index: usize| node.ints(name).and_then(|all| all.get(index)) == Some(&1);
 
     let mut carried: Vec<Expr> = iteration.initial.iter().map(|&value| value.into()).collect();

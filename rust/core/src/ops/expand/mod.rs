@@ -10,6 +10,7 @@ mod indexing;
 mod linear;
 mod loops;
 mod norms;
+mod quantized;
 mod ranks;
 mod recurrent;
 mod reductions;
@@ -17,7 +18,6 @@ mod views;
 
 pub use norms::{group_norm_per_channel, groups};
 pub use ranks::lower_rank;
-pub use reductions::softmax_as_rows;
 
 use crate::ir::{Known, Node, Op, Reason, Value, ensure};
 use crate::rewrite::Rewrite;
@@ -43,11 +43,24 @@ pub fn of(op: Op) -> Option<Expansion> {
         linear::of,
         loops::of,
         norms::of,
+        quantized::of,
         recurrent::of,
         reductions::of,
         views::of,
     ];
     families.into_iter().find_map(|family| family(op))
+}
+
+/// Whether each of the two is written in the other, so that one of them is needed.
+pub fn are_dual(a: Op, b: Op) -> bool {
+    use Op::*;
+    let pairs = [(Greater, Less), (Max, Min), (Pow, Sqrt), (ReduceMax, ReduceMin), (ReduceMean, ReduceSum)];
+    pairs.contains(&(a, b)) || pairs.contains(&(b, a))
+}
+
+/// The operators that have one.
+pub fn names() -> impl Iterator<Item = &'static str> {
+    Op::ALL.iter().filter(|&&op| of(op).is_some()).map(|op| op.name())
 }
 
 fn fixed_size(value: Value, axis: usize) -> Known<i64> {

@@ -12,11 +12,11 @@ pub fn of(op: Op) -> Option<Expansion> {
 struct Cell<'s> {
     node: Node<'s>,
     hidden: i64,
-    /// Transposed, so that the gates run along its columns.
-    recurrence: Term<'s>,
+    /// Transposed, so that the gates run along its columns. A GRU's is in two parts, of which the last is the candidate's.
+    recurrence: Vec<Term<'s>>,
     /// A GRU's bias for the candidate's recurrence, which the reset gate may scale.
     inner_bias: Option<Term<'s>>,
-    peepholes: Option<Term<'s>>,
+    peepholes: Option<Vec<Term<'s>>>,
     activations: Vec<Op>,
     state: Option<Term<'s>>,
     memory: Option<Term<'s>>,
@@ -34,8 +34,9 @@ fn unroll(node: Node) -> Rewrite {
     let (mut sequences, mut states, mut memories) = (Vec::new(), Vec::new(), Vec::new());
     for direction in 0..directions {
         let own = |slot| builder.optional_input(slot).map(|it| it.map(|all| all.at(0, direction)));
-        let initial = |slot| {
-            builder.optional_input(slot).map(|it| it.map(|all| by_step(all).slice(0, direction, direction + 1, 1)))
+        let initial = |slot| -> Known<_> {
+            let given = node.optional_input(slot).filter(|state| !state.is_filled_with(0.0));
+            given.map(|all| Ok(by_step(builder.value(all)?).slice(0, direction, direction + 1, 1))).transpose()
         };
         let weight = |slot| builder.input(slot).map(|all| all.at(0, direction).transpose(&[1, 0]));
         let (mut gates, mut inner_bias) = (by_step(builder.input(0)?).with(Op::MatMul, weight(1)?), None);
@@ -49,8 +50,12 @@ fn unroll(node: Node) -> Rewrite {
             gates = gates + (bias.slice(0, 0, width, 1) + recurrent);
         }
         let (activations, state, memory) = (activations(node, direction as usize)?, initial(5)?, initial(6)?);
-        let mut cell =
-            Cell { node, hidden, recurrence: weight(2)?, inner_bias, peepholes: own(7)?, activations, state, memory };
+        let recurrence = match node.op() {
+            Op::GRU => weight(2)?.split(1, &[2 * hidden, hidden]),
+            _ => vec![weight(2)?],
+        };
+        let peepholes = own(7)?.map(|all| all.split(0, &[hidden; 3]));
+        let mut cell = Cell { node, hidden, recurrence, inner_bias, peepholes, activations, state, memory };
         let mut inputs = gates.split(0, &vec![1; steps as usize]);
         let is_reverse = direction == 1 || node.text_or("direction", "") == "reverse";
         let turn = |terms: &mut Vec<Term>| {
@@ -90,7 +95,7 @@ fn activations(node: Node, direction: usize) -> Known<Vec<Op>> {
 impl<'s> Cell<'s> {
     /// `input` is what the step's input gives to all gates.
     fn step(&mut self, input: Term<'s>) -> Term<'s> {
-        let all_gates = || self.state.map_or(input, |state| input + state.with(Op::MatMul, self.recurrence));
+        let all_gates = || self.state.map_or(input, |state| input + state.with(Op::MatMul, self.recurrence[0]));
         let state = match self.node.op() {
             Op::RNN => self.activate(0, all_gates()),
             Op::GRU => self.gated(input),
@@ -105,9 +110,8 @@ impl<'s> Cell<'s> {
     }
 
     fn gated(&self, input: Term<'s>) -> Term<'s> {
-        let (lengths, plus) =
-            ([2 * self.hidden, self.hidden], |a: Term<'s>, b: Option<Term<'s>>| b.map_or(a, |b| a + b));
-        let (inputs, weights) = (input.split(2, &lengths), self.recurrence.split(1, &lengths));
+        let plus = |a: Term<'s>, b: Option<Term<'s>>| b.map_or(a, |b| a + b);
+        let (inputs, weights) = (input.split(2, &[2 * self.hidden, self.hidden]), &self.recurrence);
         let recurrent = |state: Option<Term<'s>>, part: usize| state.map(|state| state.with(Op::MatMul, weights[part]));
         let gates = self.activate(0, plus(inputs[0], recurrent(self.state, 0))).split(2, &[self.hidden; 2]);
         let (update, reset) = (gates[0], gates[1]);
@@ -125,10 +129,9 @@ impl<'s> Cell<'s> {
         const INPUT: usize = 0;
         const OUTPUT: usize = 1;
         const FORGET: usize = 2;
-        let (gates, peepholes) =
-            (gates.split(2, &[self.hidden; 4]), self.peepholes.map(|all| all.split(0, &[self.hidden; 3])));
+        let gates = gates.split(2, &[self.hidden; 4]);
         let gate = |index: usize, memory: Option<Term<'s>>| {
-            let seen = peepholes.as_ref().zip(memory).map(|(peepholes, memory)| memory * peepholes[index]);
+            let seen = self.peepholes.as_ref().zip(memory).map(|(peepholes, memory)| memory * peepholes[index]);
             self.activate(0, seen.map_or(gates[index], |seen| gates[index] + seen))
         };
         let added = gate(INPUT, self.memory) * self.activate(1, gates[3]);

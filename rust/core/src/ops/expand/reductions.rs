@@ -1,7 +1,6 @@
 //! Reductions, global pools, and Softmax and its like.
 
 use super::{Expansion, ensure_floats, fixed_size};
-use crate::dim::Dim;
 use crate::ir::{DType, Known, Node, Op, Reason, Tensor, ensure};
 use crate::rewrite::{Builder, Rewrite, Term};
 
@@ -66,43 +65,41 @@ fn global_pool(node: Node) -> Rewrite {
     Ok(builder.input(0)?.along(op, &axes).into())
 }
 
-/// For each position on `axis`, 1 at the last and one more at each before it; or the other way round.
-fn ranks<'s>(builder: &'s Builder, node: Node, axis: usize, is_rising: bool) -> Known<(Term<'s>, i64)> {
-    let size = fixed_size(node.input(0), axis)?;
+/// For each position on the neighbouring `axes`, 1 at the last and one more at each before it; or the other way round.
+fn ranks<'s>(builder: &'s Builder, node: Node, axes: &[i64], is_rising: bool) -> Known<(Term<'s>, i64)> {
+    let dim = |axis: usize| if axes.contains(&(axis as i64)) { fixed_size(node.input(0), axis) } else { Ok(1) };
+    let dims: Vec<i64> = (axes[0] as usize..node.input(0).rank()?).map(dim).collect::<Known<_>>()?;
+    let size = dims.iter().fold(1, |size: i64, &dim| size.saturating_mul(dim));
     ensure(size <= MAX_POSITIONS, "its axis is too long")?;
-    let dims = [vec![size], vec![1; node.input(0).rank()? - 1 - axis]].concat();
     let ranks = (0..size).map(|index| if is_rising { index + 1 } else { size - index } as f64);
     Ok((builder.term(Tensor::from_floats(DType::F32, &dims, ranks), DType::F32), size))
 }
 
 /// The ranks of the positions at which `x` is at its extreme, and 0 elsewhere.
-fn marked<'s>(x: Term<'s>, extreme: Op, axis: usize, ranks: Term<'s>) -> Term<'s> {
-    x.compare(Op::Equal, x.along(extreme, &[axis as i64])).cast(DType::F32) * ranks
+fn marked<'s>(x: Term<'s>, extreme: Op, axes: &[i64], ranks: Term<'s>) -> Term<'s> {
+    x.compare(Op::Equal, x.along(extreme, axes)).cast(DType::F32) * ranks
 }
 
 fn position(node: Node) -> Rewrite {
     ensure_floats(node)?;
-    let (builder, axis, takes_last) = (Builder::new(node), node.axis_or(0)?, node.flag("select_last_index"));
-    let (ranks, size) = ranks(&builder, node, axis, takes_last)?;
+    let (builder, axes, takes_last) = (Builder::new(node), [node.axis_or(0)? as i64], node.flag("select_last_index"));
+    let (ranks, size) = ranks(&builder, node, &axes, takes_last)?;
     let extreme = if node.op() == Op::ArgMax { Op::ReduceMax } else { Op::ReduceMin };
     // Among NaN nothing is marked, and the index has to be in range all the same.
-    let best = marked(builder.input(0)?, extreme, axis, ranks)
-        .along(Op::ReduceMax, &[axis as i64])
-        .with(Op::Max, ranks.number(1.0));
+    let best =
+        marked(builder.input(0)?, extreme, &axes, ranks).along(Op::ReduceMax, &axes).with(Op::Max, ranks.number(1.0));
     let index = if takes_last { best - 1.0 } else { best.number(size as f64) - best };
-    finished(node, index.cast(DType::I64), &[axis as i64])
+    finished(node, index.cast(DType::I64), &axes)
 }
 
 fn softmax(node: Node) -> Rewrite {
     let (builder, rank) = (Builder::new(node), node.input(0).rank()?);
     let axis = node.axis_or(if node.opset() < 13 { 1 } else { -1 })?;
-    if node.opset() < 13 && axis + 1 < rank {
-        return softmax_as_rows(node);
-    }
-    let (x, axes) = (builder.input(0)?, [axis as i64]);
+    let end = if node.opset() < 13 { rank } else { axis + 1 };
+    let (x, axes) = (builder.input(0)?, (axis as i64..end as i64).collect::<Vec<_>>());
     if node.op() == Op::Hardmax {
-        let (ranks, _) = ranks(&builder, node, axis, false)?;
-        return Ok(marked(x, Op::ReduceMax, axis, ranks)
+        let (ranks, _) = ranks(&builder, node, &axes, false)?;
+        return Ok(marked(x, Op::ReduceMax, &axes, ranks)
             .along(Op::ReduceMax, &axes)
             .compare(Op::Equal, ranks)
             .cast(x.dtype)
@@ -112,18 +109,4 @@ fn softmax(node: Node) -> Rewrite {
     let powers = shifted.map(Op::Exp);
     let sum = powers.along(Op::ReduceSum, &axes);
     Ok(if node.op() == Op::Softmax { powers / sum } else { shifted - sum.map(Op::Log) }.into())
-}
-
-/// For a node of an opset before 13, which works on all axes from `axis` on as if they were one.
-pub fn softmax_as_rows(node: Node) -> Rewrite {
-    let x = node.input(0);
-    let matrix = node.make(Op::Flatten, [x]).attribute("axis", node.int("axis").unwrap_or(1));
-    let rows = node.make(node.op(), [matrix]).attribute("axis", -1);
-    let restored = node.make(Op::Reshape, [rows, node.make(Op::Shape, [x])]);
-    if node.opset() >= 14 {
-        return Ok(restored.attribute("allowzero", 1).into());
-    }
-    // A 0 copies a dim of the matrix, which is right only for the first.
-    let is_safe = |shape: &[Dim]| shape.iter().skip(usize::from(node.axis_or(1) != Ok(0))).all(Dim::is_nonzero);
-    if x.shape().is_ok_and(is_safe) { Ok(restored.into()) } else { Err(super::EMPTY_AXIS) }
 }

@@ -16,40 +16,39 @@ use crate::ops::expand::{self, LOWEST_OPSET, lower_rank};
 use crate::rewrite::{Ledger, Policy, Rewrite};
 use crate::targets::Target;
 
-/// Expansions lead to one another only a few deep, unless two operators are each written in the other.
+/// Expansions lead to one another only a few deep.
 pub const MAX_ROUNDS: usize = 12;
 
 const NO_EXPANSION: Reason = Reason("fastsim knows no way to write it out");
 
 /// What a result may hold.
-#[derive(Clone, Copy)]
-pub struct Legality<'a> {
+pub struct Legality {
     pub target: &'static Target,
-    without: &'a [String],
+    without: Vec<String>,
 }
 
 /// Why a node is not legal.
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Offence {
     /// The user does without its operator.
     Unwanted,
     Lacking,
-    /// The target takes the operator, but not in this form, which completes "it does not take one".
+    /// The target takes the operator, but not in this form, which completes "It takes no Conv".
     Form(&'static str),
     Rank,
 }
 
-impl<'a> Legality<'a> {
-    pub fn of(options: &'a Options) -> Self {
-        Self { target: Target::of(options), without: &options.without }
+impl Legality {
+    pub fn of(options: &Options) -> Self {
+        Self { target: Target::of(options), without: options.without.clone() }
     }
 
-    pub fn restricts(self) -> bool {
+    pub fn restricts(&self) -> bool {
         !self.without.is_empty() || self.target.importer.is_some()
     }
 
     /// The operators that are never legal.
-    pub fn lacking(self) -> Vec<Op> {
+    pub fn lacking(&self) -> Vec<Op> {
         let is_lacking = |op: &Op| {
             self.without.iter().any(|name| name == op.name())
                 || !self.target.has(op.domain().as_bytes(), op.name().as_bytes())
@@ -57,7 +56,7 @@ impl<'a> Legality<'a> {
         Op::ALL.iter().copied().filter(is_lacking).collect()
     }
 
-    pub fn offence(self, node: Node, policy: &Policy) -> Option<Offence> {
+    pub fn offence(&self, node: Node, policy: &Policy) -> Option<Offence> {
         if self.without.iter().any(|name| node.op_type() == name) {
             return Some(Offence::Unwanted);
         }
@@ -78,7 +77,7 @@ impl<'a> Legality<'a> {
     }
 
     /// What would stand in for a node that is not legal.
-    pub fn remedy(self, node: Node, offence: Offence, policy: &Policy) -> Rewrite {
+    pub fn remedy(&self, node: Node, offence: Offence, policy: &Policy) -> Rewrite {
         ensure(!node.is_kept(), "{keep} names it")?;
         let expansion = expand::of(node.op()).ok_or(NO_EXPANSION);
         ensure(
@@ -90,7 +89,9 @@ impl<'a> Legality<'a> {
             _ => expansion?(node),
         };
         let patch = patch.map_err(|reason| reason.or(NO_EXPANSION.0))?.even_if_larger();
-        let is_dead_end = |op: Op| policy.lacking.contains(&op) && (op == node.op() || expand::of(op).is_none());
+        let leads_back =
+            |op: Op| op == node.op() || (policy.lacking.contains(&node.op()) && expand::are_dual(op, node.op()));
+        let is_dead_end = |op: Op| policy.lacking.contains(&op) && (leads_back(op) || expand::of(op).is_none());
         ensure(
             !patch.operators().any(is_dead_end),
             "writing it out would take another operator that is not to be had",
@@ -131,7 +132,7 @@ fn exceeds_rank(node: Node, limit: usize) -> bool {
 
 /// One round, for a graph whose values have their facts. Inner scopes go first, so that a loop's body is legal before
 /// it is copied.
-pub fn write_out(graph: &mut Graph, legality: Legality, ledger: &mut Ledger) {
+pub fn write_out(graph: &mut Graph, legality: &Legality, ledger: &mut Ledger) {
     for scope in open_scopes(graph).into_iter().rev() {
         for id in graph.scope(scope).nodes().map(|node| node.id).collect::<Vec<NodeId>>() {
             let node = graph.node(id);

@@ -1,5 +1,6 @@
 //! How each operator computes the same thing on permuted operands.
 
+use crate::dim::Dim;
 use crate::ir::{
     Class, DType, Known, Node, Op, Param, Permutation, Reason, Tensor, Trait, Value, ensure, matches, normalize_axes,
 };
@@ -21,6 +22,7 @@ impl<'g> Handler<'g> {
             // onnxruntime's Gather copies only one string of each row, so there the layout matters.
             Mapping::Replaced(axis, 0) if node.input(0).dtype()? != DType::STRING => Mapping::Dropped(vec![axis]),
             axes @ (Mapping::Same | Mapping::Dropped(_) | Mapping::Added(_)) => axes,
+            Mapping::Product if is_layer_on_one_axis(node) => Mapping::Same,
             _ => return Err(Reason::NO_MATCH),
         };
         let rank = if matches!(axes, Mapping::Same) { node.output() } else { node.input(0) }.rank()?;
@@ -75,6 +77,9 @@ impl<'g> Handler<'g> {
         use Op::*;
         let (node, place) = (self.node, input.inverse());
         let mut draft = node.draft();
+        if node.op() == MatMul {
+            return matches(input[self.rank - 1] + 1 == self.rank).map(|()| draft);
+        }
         for slot in data_slots(self.node).filter(|&slot| !self.permutes(slot)) {
             draft = draft.input(slot, self.adapted(node.input(slot), input)?);
         }
@@ -133,7 +138,8 @@ impl<'g> Handler<'g> {
         }
         let shape = operand.shape()?;
         ensure(shape.len() == self.rank || (self.broadcasts() && shape.len() < self.rank), Reason::NO_MATCH.0)?;
-        if operand.is_single() {
+        let keeps_its_axes = (self.rank - shape.len()..self.rank).all(|axis| perm[axis] == axis);
+        if operand.is_single() || keeps_its_axes {
             return Ok(operand.into());
         }
         matches(!operand.is_float8_or_sub_byte())?;
@@ -192,4 +198,11 @@ impl<'g> Handler<'g> {
         }
         Ok(draft)
     }
+}
+
+/// A product with a matrix of weights, whose rows lie along one axis. They keep their order wherever that axis is.
+fn is_layer_on_one_axis(node: Node) -> bool {
+    let is_layer = node.op() == Op::MatMul && node.input(1).constant().is_ok_and(|weight| weight.dims().len() == 2);
+    let has_one_axis = |rows: &[Dim]| rows.len() > 1 && rows.iter().filter(|size| **size != 1).count() <= 1;
+    is_layer && matches!(node.input(0).shape(), Ok([rows @ .., _]) if has_one_axis(rows))
 }

@@ -148,7 +148,15 @@ impl Region {
                 }
                 transposes +=
                     isize::from(earlier.as_ref().is_none_or(|(_, earlier)| !earlier.then(perm).is_identity()));
-                transposes -= isize::from(earlier.is_some() && self.outer_uses(value).next().is_none());
+                // A reader that makes the new layout for itself will share it.
+                let is_twin = |(user, _)| {
+                    matches!(user, User::Node(user) if near.graph.node(user).op() == Op::Transpose
+                        && near.graph.node(user).permutation().as_ref() == Ok(perm)
+                        && !self.values.contains_key(&near.graph.node(user).output().id))
+                };
+                let is_replaced = earlier.is_some() && self.outer_uses(value).all(is_twin);
+                transposes -=
+                    isize::from(is_replaced) + isize::from(is_replaced && self.outer_uses(value).any(is_twin));
             }
         }
         transposes < 0 && transposes + others <= 0

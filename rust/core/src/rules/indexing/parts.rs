@@ -5,6 +5,7 @@ use super::selection::{Selection, tiling};
 use crate::dim::Dim;
 use crate::ir::{DType, Known, Node, Op, Param, Reason, Tensor, Value, ensure, matches};
 use crate::rewrite::{Expr, Patch, Rewrite};
+use crate::targets::protected::ensure_not_sized_by_data;
 
 /// The search through a Concat stops behind about eight operands of different dynamic lengths.
 const MAX_JOINT_COMPLEXITY: usize = 16;
@@ -23,6 +24,7 @@ pub fn slices_to_split(last: Node) -> Rewrite {
     let (axis, _, _) = tile(last)?;
     let size = &source.shape()?[axis];
     ensure(size.fixed().is_some(), "the size of the axis is not fixed")?;
+    ensure_not_sized_by_data(source)?;
     let on_axis = |slice: Node| tile(slice).ok().filter(|tile| tile.0 == axis).map(|tile| (slice.id, tile.1, tile.2));
     let tiles = [last].into_iter().chain(siblings).filter_map(on_axis).collect();
     let tiles = tiling(tiles, size, |(_, start, length)| (start, length));

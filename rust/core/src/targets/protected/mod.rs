@@ -5,4 +5,6 @@ mod factors;
 mod views;
 
 pub use factors::{ensure_factor_may_change, ensure_factor_may_leave};
-pub use views::{borders_recurrent_layer, closes_group_norm, ensure_views_may_merge, frames_group_norm};
+pub use views::{
+    borders_recurrent_layer, closes_group_norm, ensure_not_sized_by_data, ensure_views_may_merge, frames_group_norm,
+};

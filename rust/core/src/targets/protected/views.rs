@@ -71,3 +71,9 @@ fn is_attention_mask(inner: Node, outer: Node) -> bool {
     let is_mask = mask.is_input() && mask.rank() == Ok(2) && mask.dtype().is_ok_and(|dtype| !dtype.is_float());
     is_mask && adds(inner, 1) && adds(outer, 2)
 }
+
+/// For a tensor that is to be split, or expanded to a constant shape.
+pub fn ensure_not_sized_by_data(value: Value) -> Known<()> {
+    let inputs_are_fixed = value.graph.origins.is_empty();
+    ensure(!inputs_are_fixed || value.fixed_shape().is_ok(), "TVM would fail on it, since values decide its size")
+}

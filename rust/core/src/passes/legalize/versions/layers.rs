@@ -1,7 +1,8 @@
 //! Softmax, pooling, Dropout, Gemm and the operators on signals.
 
+use crate::dim::Dim;
 use crate::ir::{DType, Node, Op, Reason, Tensor, ensure};
-use crate::ops::expand::softmax_as_rows;
+use crate::ops::expand::EMPTY_AXIS;
 use crate::rewrite::{Expr, Rewrite};
 
 /// Before opset 13, Softmax and its like work on all axes from `axis` on as if they were one.
@@ -17,6 +18,19 @@ pub fn softmax_on_one_axis(node: Node) -> Rewrite {
         return Ok(node.draft().attribute("axis", first as i64).into());
     }
     softmax_as_rows(node)
+}
+
+fn softmax_as_rows(node: Node) -> Rewrite {
+    let x = node.input(0);
+    let matrix = node.make(Op::Flatten, [x]).attribute("axis", node.int("axis").unwrap_or(1));
+    let rows = node.make(node.op(), [matrix]).attribute("axis", -1);
+    let restored = node.make(Op::Reshape, [rows, node.make(Op::Shape, [x])]);
+    if node.opset() >= 14 {
+        return Ok(restored.attribute("allowzero", 1).into());
+    }
+    // A 0 copies a dim of the matrix, which is right only for the first.
+    let is_safe = |shape: &[Dim]| shape.iter().skip(usize::from(node.axis_or(1) != Ok(0))).all(Dim::is_nonzero);
+    if x.shape().is_ok_and(is_safe) { Ok(restored.into()) } else { Err(EMPTY_AXIS) }
 }
 
 pub fn softmax_on_last_axes(node: Node) -> Rewrite {
