@@ -27,6 +27,7 @@ class Model:
     def __init__(self, text: str, **weights: np.ndarray) -> None:
         self.proto = onnx.parser.parse_model(HEADER + text)
         self.proto.graph.initializer.extend(numpy_helper.from_array(array, name) for name, array in weights.items())
+        self.whole = self.proto.SerializeToString()
         self.reads = Counter[int]()
         self._weights: list[bytes] = []
         for tensor in walks.model_tensors(self.proto):
@@ -261,6 +262,17 @@ def test_finds_the_only_image_size_and_the_channels() -> None:
     result = check(Model(text, kernel=weight(1, 5, 16, 16), places=weight(14, 14)))
     assert "224" in tried(result, "h")
     assert len(tried(result, "n")) >= 2
+
+
+@pytest.mark.parametrize(
+    ("stride", "heights"), [(1, {"16", "24", "8"}), (4, {"32", "48", "16"}), (16, {"64", "96", "32"})]
+)
+def test_images_are_only_as_large_as_the_strides_call_for(stride: int, heights: set[str]) -> None:
+    text = f"""g (float[1, 3, h, w] x) => (float[?, ?, ?, ?] y) {{
+        small = Conv<strides=[{stride}, {stride}]>(x, kernel)
+        y = MaxPool<kernel_shape=[4, 4], strides=[4, 4], ceil_mode=1, pads=[1, 1, 1, 1]>(small)
+    }}"""
+    assert tried(check(Model(text, kernel=weight(2, 3, 1, 1))), "h") == heights
 
 
 def test_both_values_of_a_switch_are_tried() -> None:

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
-from typing import Any, Literal, NamedTuple
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, Literal, NamedTuple, TypeVar
 
 from fastsim import _core
-from fastsim.text import counted, format_bytes, printable
+from fastsim.text import counted, format_bytes, format_share, printable
 
 FORMAT_VERSION = 1
-_DRIFTS_SHOWN = 4
+_OUTPUTS_SHOWN = 4
 
 # A line of text, and the style in which a terminal shows it.
 Line = tuple[str, str]
@@ -56,6 +56,9 @@ class Difference(NamedTuple):
     """The largest absolute difference; infinite if shapes, types or the places of NaN differ."""
     within_tolerance: bool
 
+    def __str__(self) -> str:
+        return f"Largest difference in {self.output}: {self.largest:.3g}"
+
 
 class Drift(NamedTuple):
     """How far the lossy steps moved one output, over all runs."""
@@ -70,10 +73,12 @@ class Drift(NamedTuple):
     top1: float | None
     """For logits, the share of positions whose top token is the same."""
     within_tolerance: bool
+    unoptimized: float | None = None
+    """Where the figures are those of a default session: `relative` with the optimiser off, and each result rounded."""
 
     def __str__(self) -> str:
         predictions = "" if self.kl is None else f"; KL divergence {self.kl:.3g}, same top token {self.top1:.1%}"
-        return f"Drift in {self.output}: {100 * self.relative:.3g}%, at most {self.largest:.3g}{predictions}"
+        return f"Drift in {self.output}: {format_share(self.relative)}, at most {self.largest:.3g}{predictions}"
 
 
 class Check(NamedTuple):
@@ -87,6 +92,14 @@ class Check(NamedTuple):
     """The sizes and switches of each run, such as `batch=2, sequence=5, use_cache=True`."""
     drifts: tuple[Drift, ...] = ()
     """What the lossy steps cost. `differences` is then that of the other steps."""
+    default_session: bool = False
+    """Whether the result also ran in a default session of onnxruntime. A failure is then that session's alone."""
+    notes: tuple[str, ...] = ()
+    caveat: str = ""
+    """Why a check that has passed is no reason to trust the result yet."""
+
+
+_Figures = TypeVar("_Figures", Difference, Drift)
 
 
 class Report(NamedTuple):
@@ -136,6 +149,9 @@ def _check_to_dict(check: Check) -> dict[str, Any]:
         "reason": check.reason,
         "differences": list(map(plain, check.differences)),
         "runs": list(check.runs),
+        "default_session": check.default_session,
+        "notes": list(check.notes),
+        "caveat": check.caveat,
     } | ({"drifts": list(map(plain, check.drifts))} if check.drifts else {})
 
 
@@ -215,7 +231,7 @@ def _checks(report: Report, is_verbose: bool) -> Iterator[Line]:
     if not report.models:
         yield from _check(report.check, is_verbose)
     for name, own in report.models.items():
-        # The differences in a decoder's caches would fill a screen for each model.
+        # The differences of each model would fill a screen.
         check = own.check if is_verbose or not own.check or own.check.drifts else own.check._replace(differences=())
         yield from ((f"{name}: {text}", style) for text, style in _check(check, is_verbose))
 
@@ -227,25 +243,55 @@ def _check(check: Check | None, is_verbose: bool) -> Iterator[Line]:
         yield f"The result could not be checked: {check.reason}", "bold yellow"
         return
     yield from ((f"Ran with {run}", "dim") for run in check.runs if is_verbose and run)
-    for difference in check.differences if is_verbose or not check.drifts else ():
-        yield (
-            f"Largest difference in {difference.output}: {difference.largest:.3g}",
-            "" if difference.within_tolerance else "red",
-        )
-    yield from _drifts(check, is_verbose)
-    yield f"The check {check.status}.", "bold green" if check.status == "passed" else "bold red"
+    if is_verbose or not check.drifts:
+        yield from _outputs(check.differences, is_verbose, _differences_in)
+    if check.drifts:
+        yield f"The lossless steps differ by at most {max(it.largest for it in check.differences):.3g}.", ""
+        yield from _outputs(check.drifts, is_verbose, _drifts_in)
+    yield from ((note, "") for note in check.notes)
+    if check.caveat:
+        yield check.caveat, "bold yellow"
+    else:
+        yield f"The check {check.status}.", "bold green" if check.status == "passed" else "bold red"
 
 
-def worst_first(drifts: tuple[Drift, ...]) -> list[Drift]:
-    return sorted(drifts, key=lambda it: (it.within_tolerance, it.kl is None, -it.relative))
+def is_cache(output: str) -> bool:
+    """Whether an output is state for the next step, rather than an answer."""
+    name = output.lower().replace("represent", "")
+    return any(word in name for word in ("present", "past", "cache", "key_values"))
 
 
-def _drifts(check: Check, is_verbose: bool) -> Iterator[Line]:
-    if not check.drifts:
-        return
-    yield f"The lossless steps differ by at most {max(it.largest for it in check.differences):.3g}.", ""
-    drifts = worst_first(check.drifts)
-    shown = len(drifts) if is_verbose or len(drifts) == _DRIFTS_SHOWN + 1 else _DRIFTS_SHOWN
-    yield from ((str(drift), "" if drift.within_tolerance else "red") for drift in drifts[:shown])
-    if rest := drifts[shown:]:
-        yield f"Drift in {len(rest)} more outputs: at most {100 * max(it.relative for it in rest):.3g}%", ""
+def worst_first(figures: Sequence[_Figures]) -> list[_Figures]:
+    """Failures, then logits, then other answers, and caches last."""
+
+    def rank(it: Difference | Drift) -> tuple[bool, bool, bool, float]:
+        size = it.relative if isinstance(it, Drift) else it.largest
+        return it.within_tolerance, is_cache(it.output), "logit" not in it.output.lower(), -size
+
+    return sorted(figures, key=rank)
+
+
+def _outputs(
+    figures: Sequence[_Figures], is_verbose: bool, summarise: Callable[[str, list[_Figures]], str]
+) -> Iterator[Line]:
+    """A line for each of the outputs that matter most, one for the other answers, and one for all caches."""
+    ranked = worst_first(figures)
+    answers = [it for it in ranked if not is_cache(it.output)]
+    caches = [it for it in ranked if is_cache(it.output)]
+    if is_verbose:
+        groups = [([it], "") for it in ranked]
+    else:
+        groups = [([it], "") for it in answers[:_OUTPUTS_SHOWN]]
+        groups += [(answers[_OUTPUTS_SHOWN:], "more outputs"), (caches, "caches")]
+    for group, noun in groups:
+        if group:
+            text = str(group[0]) if len(group) == 1 else summarise(f"{len(group)} {noun}", group)
+            yield text, "" if all(it.within_tolerance for it in group) else "red"
+
+
+def _differences_in(outputs: str, differences: list[Difference]) -> str:
+    return f"Largest difference in {outputs}: {max(it.largest for it in differences):.3g}"
+
+
+def _drifts_in(outputs: str, drifts: list[Drift]) -> str:
+    return f"Drift in {outputs}: at most {format_share(max(it.relative for it in drifts))}"

@@ -26,7 +26,7 @@ def run(model: GivenModel, output: Path | None, request: Request, observer: Obse
         elif request.wants_check:
             from fastsim.checking.verdict import judge
 
-            result._check, blame = judge(job, result._model)
+            result._check, blame = judge(job, result._model, _ObservingHost(job))
             if blame:
                 failure = f"the check failed, so nothing was written: {result._check.reason}"
                 result._rejection = Rejection(CheckError, [failure, blame])

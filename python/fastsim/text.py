@@ -12,6 +12,10 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
+def format_share(share: float) -> str:
+    return f"{100 * share:,.0f}%" if share >= 9.995 else f"{100 * share:.3g}%"
+
+
 def format_bytes(count: int) -> str:
     for unit, size in (("GB", 10**9), ("MB", 10**6), ("KB", 10**3)):
         if count >= size:

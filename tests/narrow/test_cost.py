@@ -70,13 +70,14 @@ def test_the_check_reports_the_drift_that_there_is():
     original.graph.node[0].output[0] = original.graph.output[0].name = "logits"
     x = 4 * weight(300, 256, seed=5)
     result = fastsim.simplify(original, quantize="int4", check_inputs={"x": x})
-    (expected,), (actual,) = run(original, x=x), run(result.to_proto(), x=x)
+    (expected,), (actual,) = run(original, x=x), run(result.to_proto(), optimized=True, x=x)
     want, got = (np.exp(it) / np.exp(it).sum(1, keepdims=True) for it in (expected, actual))
 
     check = result.report.check
     (drift,) = check.drifts
     assert (check.status, check.differences[0].largest) == ("passed", 0)
     assert drift.relative == pytest.approx(error([expected], [actual]), rel=1e-3)
+    assert drift.unoptimized == pytest.approx(error([expected], run(result.to_proto(), x=x)), rel=1e-3)
     assert drift.kl == pytest.approx((want * np.log(want / got)).sum(1).mean(), rel=1e-3)
     assert drift.top1 == (want.argmax(1) == got.argmax(1)).mean() < 1
     assert f"KL divergence {drift.kl:.3g}" in str(result.report)

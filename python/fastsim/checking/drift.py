@@ -15,10 +15,11 @@ from fastsim.report import Drift
 
 _LOWEST_HALF = float(np.finfo(np.float16).min)
 _ROWS_AT_ONCE = 64
+NOT_FINITE = "has a NaN or an infinity that the original does not"
 
 
-def round_every_half(graph: GraphProto) -> None:
-    """Makes onnxruntime round each float16 result, as a GPU does.
+def round_every_half(graph: GraphProto) -> bool:
+    """Makes onnxruntime round each float16 result, as a GPU does. Returns whether there is any.
 
     Its CPU computes most operators in float32 and stays there from one to the next, which hides an overflow. It has
     a float16 kernel for Identity, which it does not widen if the node has a neighbour of that kind.
@@ -26,18 +27,18 @@ def round_every_half(graph: GraphProto) -> None:
     declared = (*graph.value_info, *graph.output)
     halves = {value.name for value in declared if value.type.tensor_type.elem_type == TensorProto.FLOAT16}
     nodes: list[NodeProto] = []
+    has_halves = bool(halves)
     for node in graph.node:
         for subgraph in walks.subgraphs(node):
-            round_every_half(subgraph)
+            has_halves |= round_every_half(subgraph)
         nodes.append(node)
         for slot, name in enumerate(node.output):
             if name in halves and node.op_type != "DequantizeLinear":
                 node.output[slot], rounded = f"fastsim.wide.{name}", f"fastsim.rounded.{name}"
                 nodes.append(helper.make_node("Identity", [node.output[slot]], [rounded]))
                 nodes.append(helper.make_node("Identity", [rounded], [name]))
-    copies = GraphProto(node=nodes)
-    del graph.node[:]
-    graph.node.extend(copies.node)
+    walks.replace_nodes(graph, nodes)
+    return has_halves
 
 
 def retyped(feed: Values, graph: GraphProto) -> Values:
@@ -69,8 +70,8 @@ def measure(name: str, runs: list[tuple[Any, Any]], tolerance: Tolerance | None)
             if expected.dtype.kind not in "fiub":
                 largest = max(largest, compare(expected, actual, Tolerance(0, 0, 0)).largest)
                 continue
-            if (np.isfinite(expected) & ~np.isfinite(actual)).any():
-                faults.insert(0, "has a NaN or an infinity that the original does not")
+            if has_new_infinity(expected, actual):
+                faults.insert(0, NOT_FINITE)
                 largest = errors = math.inf
                 continue
             is_counted = np.isfinite(expected) & (expected > np.float64(_LOWEST_HALF))
@@ -81,9 +82,20 @@ def measure(name: str, runs: list[tuple[Any, Any]], tolerance: Tolerance | None)
             if _are_logits(name, expected):
                 _compare_predictions(expected, actual, divergences, agreements)
     fault = next(filter(None, faults), "")
-    relative = math.sqrt(errors / squares) if squares else math.inf if errors else 0.0
+    share = math.sqrt(errors / squares) if squares else math.inf if errors else 0.0
     kl, top1 = (float(np.mean(values)) if values else None for values in (divergences, agreements))
-    return Drift(name, largest, relative, kl, top1, not fault), fault
+    return Drift(name, largest, share, kl, top1, not fault), fault
+
+
+def relative(expected: Any, actual: Any) -> float:
+    return measure("", [(expected, actual)], None)[0].relative
+
+
+def has_new_infinity(expected: Any, actual: Any) -> bool:
+    """Or a new NaN."""
+    got = dict(tensors(actual))
+    pairs = ((it, got[place]) for place, it in tensors(expected) if place in got and it.dtype.kind == "f")
+    return any(old.shape == new.shape and (np.isfinite(old) & ~np.isfinite(new)).any() for old, new in pairs)
 
 
 def _like(expected: NDArray[Any], actual: NDArray[Any]) -> NDArray[Any]:

@@ -13,12 +13,15 @@ from fastsim.files import walks
 Source = TensorProto | SparseTensorProto | NodeProto
 """What defines a value that no input affects."""
 
+TAKEN = "fastsim.taken"
+
 
 class Scope:
     """The values of one graph, split into the fixed ones and those that depend on a feed."""
 
     def __init__(self, graph: GraphProto, types: dict[str, TypeProto], outer: "Scope | None" = None) -> None:
         self.graph = graph
+        self.is_branch = outer is not None
         self.types = types
         """The values that have been fed or computed so far."""
         self.fixed: dict[str, tuple[int, Source]] = dict(outer.fixed) if outer else {}
@@ -65,4 +68,32 @@ class Scope:
             value_info=stated.values(),
             initializer=[source for source in sources if isinstance(source, TensorProto)],
             sparse_initializer=[source for source in sources if isinstance(source, SparseTensorProto)],
+        )
+
+    def enclose(self, part: GraphProto) -> GraphProto:
+        """Puts a part of this branch in an If again, whose condition is the further input `TAKEN`.
+
+        onnxruntime prepacks a branch in another way than a main graph, and has faults that show only there. The other
+        branch needs the types of the outputs, so without those the part stays as it is.
+        """
+        kinds = [value.type.tensor_type.elem_type for value in part.output]
+        if not all(kinds) or walks.stored_names(part).intersection(value.name for value in part.output):
+            return part
+        own = walks.stored_names(self.graph)
+        taken = GraphProto(name="taken", node=part.node, output=part.output, value_info=part.value_info)
+        taken.initializer.extend(tensor for tensor in part.initializer if tensor.name in own)
+        other = GraphProto(name="other")
+        for value, kind in zip(part.output, kinds, strict=True):
+            other.node.append(
+                helper.make_node("Constant", [], [value.name], value=TensorProto(data_type=kind, dims=[0]))
+            )
+            other.output.append(helper.make_tensor_value_info(value.name, kind, None))
+        names = [value.name for value in part.output]
+        return GraphProto(
+            name=part.name,
+            node=[helper.make_node("If", [TAKEN], names, then_branch=taken, else_branch=other)],
+            input=[*part.input, helper.make_tensor_value_info(TAKEN, TensorProto.BOOL, [])],
+            output=other.output,
+            initializer=[tensor for tensor in part.initializer if tensor.name not in own],
+            sparse_initializer=part.sparse_initializer,
         )

@@ -14,7 +14,7 @@ from fastsim.checking.comparison import has_nan, is_telling
 from fastsim.checking.data import Masking, Style, generate
 from fastsim.checking.given import Given
 from fastsim.checking.session import RunError, Values
-from fastsim.checking.signature import Role, read_inputs
+from fastsim.checking.signature import Dim, Role, read_inputs, total_stride
 from fastsim.checking.sizes import FIRST_STEP, ON_A_CACHE, PLANS, Layout, Plan, Sizer
 from fastsim.checking.stages import Runner
 from fastsim.files import walks
@@ -62,7 +62,10 @@ class Search:
         self._given = given
         inputs = read_inputs(runner.model.graph, given.shapes)
         self._open = [spec for spec in inputs if spec.name not in given.arrays]
-        self._sizer = Sizer(inputs, given.shapes)
+        self.noisy = [it.name for it in self._open if it.dtype.kind == "f" and not (it.is_mask or it.is_sequence)]
+        """The inputs that get noise."""
+        has_image = any(isinstance(dim, Dim) and dim.role == Role.SPACE for it in inputs for dim in it.dims)
+        self._sizer = Sizer(inputs, given.shapes, total_stride(runner.model.graph) if has_image else 1)
         self._tries_empty_cache = may_be_empty and any(dim.role == Role.CACHE for dim in self._sizer.free)
         self._maskings = self._harder_maskings()
         self._worked: dict[object, bool] = {}

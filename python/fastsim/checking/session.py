@@ -1,14 +1,17 @@
 """One model, or one stage of one, loaded in onnxruntime."""
 
+import copy
 import tempfile
 from collections.abc import Sequence
+from enum import Enum, auto
 from pathlib import Path
 from typing import Any, Protocol
 
 from onnx import ModelProto, TensorProto, TypeProto, helper
 
+from fastsim.files import system
 from fastsim.files.walks import is_weight, model_tensors, weight_index
-from fastsim.runtime import sessions
+from fastsim.runtime import isolated, sessions
 
 Values = dict[str, Any]
 """Arrays by name; also lists for sequences, dicts for maps and None for empty optionals."""
@@ -40,34 +43,68 @@ class RunError(Exception):
     """The model loads, but fails on these inputs."""
 
 
+Outcome = Values | RunError
+
+
+class Mode(Enum):
+    """How onnxruntime runs a model."""
+
+    PLAIN = auto()
+    """Each node as it is written."""
+    DEFAULT = auto()
+    """As users do, with the optimiser and prepacking."""
+
+
 class Session:
-    """A loaded model. It must be closed, since its weights lie in a temporary folder."""
+    """A model that is ready to run. It must be closed, since its weights lie in a temporary folder."""
 
     def __init__(self, model: ModelProto, subject: Subject, libraries: Sequence[str], is_external: bool) -> None:
-        """Loads `model`, a skeleton, whose tensors are rewritten on the way."""
+        """Saves `model`, a skeleton, whose tensors are rewritten on the way."""
         self._folder = tempfile.TemporaryDirectory(prefix="fastsim-check-", ignore_cleanup_errors=True)
         try:
-            path = _write(model, subject, Path(self._folder.name), is_external)
-            with sessions.raising(LoadError):
-                self._session = sessions.open_session(str(path), libraries=libraries)
+            self._path = _write(model, subject, Path(self._folder.name), is_external)
         except BaseException:
             self._folder.cleanup()
             raise
+        self._libraries = libraries
         self._inputs = [value.name for value in model.graph.input]
         self._outputs = [value.name for value in model.graph.output]
+        self._plain: Any = None
+        self._types: dict[str, str] = {}
 
-    def run(self, values: Values) -> Values:
-        """Runs on those of `values` that are inputs of the model."""
-        feed = {name: values[name] for name in self._inputs if name in values}
-        with sessions.raising(RunError):
-            return dict(zip(self._outputs, sessions.run(self._session.run, self._outputs, feed), strict=True))
+    def run(self, runs: Sequence[Values], mode: Mode) -> list[Outcome]:
+        """Runs on those values of each run that are inputs of the model. Only the plain mode raises LoadError."""
+        feeds = [{name: values[name] for name in self._inputs if name in values} for values in runs]
+        if mode is Mode.PLAIN:
+            return list(map(self._run_plain, feeds))
+        self._unload()  # one copy of the weights at a time
+        outcomes, types = isolated.run(self._path, feeds, self._libraries)
+        self._types |= types
+        return [RunError(it) if isinstance(it, str) else dict(zip(self._outputs, it, strict=True)) for it in outcomes]
+
+    def _run_plain(self, feed: Values) -> Outcome:
+        if self._plain is None:
+            with sessions.raising(LoadError):
+                self._plain = sessions.open_session(str(self._path), libraries=self._libraries, has_arena=True)
+            self._types = sessions.output_types(self._plain)
+        try:
+            with sessions.raising(RunError):
+                outputs = copy.deepcopy(sessions.run(self._plain.run, self._outputs, feed))  # out of the arena
+        except RunError as error:
+            return RunError(str(error))  # a fresh one: the traceback would keep the feed alive
+        return dict(zip(self._outputs, outputs, strict=True))
 
     def output_types(self) -> dict[str, TypeProto]:
-        return {value.name: _parse_type(value.type) for value in self._session.get_outputs()}
+        """Known once the model has been loaded for a run."""
+        return {name: _parse_type(text) for name, text in self._types.items()}
 
     def close(self) -> None:
-        del self._session  # first, because Windows cannot delete a mapped file
+        self._unload()  # first, because Windows cannot delete a mapped file
         self._folder.cleanup()
+
+    def _unload(self) -> None:
+        self._plain = None
+        system.return_free_memory()
 
 
 def _write(model: ModelProto, subject: Subject, folder: Path, is_external: bool) -> Path:

@@ -63,6 +63,8 @@ class UnfeedableError(Exception):
 _CACHE = re.compile("past|cache", re.IGNORECASE)
 _ENCODER = re.compile("encoder|cross", re.IGNORECASE)
 _ROLES_BY_NAME = (("batch", Role.BATCH), ("channel", Role.CHANNELS), ("height|width", Role.SPACE))
+_STRIDES = ("strides", "blocksize")
+_ENLARGES = ("ConvTranspose", "DepthToSpace", "MaxUnpool")
 _KEEPS_SHAPE = {"Identity", "Cast", "Add", "Sub", "Mul", "Div"}
 _KEEPS_VALUES = {"Identity", "Cast", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose", "Slice", "Expand"}
 
@@ -107,6 +109,18 @@ def read_inputs(graph: GraphProto, given: dict[str, tuple[int, ...]]) -> list[In
                 dims[axis] = known.setdefault(key, Dim(dim.name or f"{draft.name}[{axis}]", role))
         inputs[draft.name] = draft._replace(dims=tuple(dims))
     return [inputs[value.name] for value in values]
+
+
+def total_stride(graph: GraphProto) -> int:
+    """By how much the strides along one path shrink an image, at most."""
+    strides: dict[str, int] = {}
+    for node in walks.nested_nodes(graph.node):
+        own = max((max(it.ints, default=it.i) for it in node.attribute if it.name in _STRIDES), default=1)
+        own = 1 if node.op_type in _ENLARGES else max(own, 1)
+        strides |= dict.fromkeys(
+            node.output, own * max((strides.get(name, 1) for name in node.input if name), default=1)
+        )
+    return max(strides.values(), default=1)
 
 
 def _draft(value: ValueInfoProto, given: tuple[int, ...] | None, demands: "_Demands") -> Input:

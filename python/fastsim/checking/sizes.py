@@ -3,6 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Iterator
+from itertools import chain
 from typing import NamedTuple
 
 from fastsim.checking.signature import Dim, Input, Role
@@ -34,6 +35,9 @@ FIRST_STEP = Plan(batch=2, length=6, cache=0, image=(64, 64))
 PROMPT = Plan(batch=1, length=64, cache=0, image=(64, 64), spread=False)
 """As near to real use as generated inputs come: no model has ever seen a cache of random numbers."""
 
+_PLANNED_STRIDE, _LEAST_STRIDE = 32, 8
+"""The plans' images suit a model that shrinks them 32 times. For one that does so less, they are smaller in proportion:
+its coarsest maps still have several rows, and attention over its finest takes megabytes rather than gigabytes."""
 _IMAGES = ((224, 224), (32, 128), (48, 192), (256, 256), (28, 28), (32, 32), (336, 336), (384, 384), (512, 512))
 _LARGE_IMAGES = ((518, 518), (640, 640))
 _LENGTHS = (2, 3, 4, 16, 64, 77, 128, 256, 512)
@@ -54,7 +58,8 @@ class Layout(NamedTuple):
 class Sizer:
     """Turns plans into shapes that agree with each other and with those that the user gave."""
 
-    def __init__(self, inputs: list[Input], given: dict[str, tuple[int, ...]]) -> None:
+    def __init__(self, inputs: list[Input], given: dict[str, tuple[int, ...]], stride: int) -> None:
+        self._stride = min(max(stride, _LEAST_STRIDE), _PLANNED_STRIDE)
         self._inputs = inputs
         self._given = given
         self._bound: Sizes = {
@@ -75,7 +80,9 @@ class Sizer:
 
     def attempts(self, plan: Plan) -> Iterator[Layout]:
         """The plan itself, then ever larger retreats from it. Many coincide on any one model."""
-        for retreat in _retreats(plan, has_tokens=any(spec.dtype.kind == "i" for spec in self._inputs)):
+        height, width = (side * self._stride // _PLANNED_STRIDE for side in plan.image)
+        has_tokens = any(spec.dtype.kind == "i" for spec in self._inputs)
+        for retreat in chain(_near_retreats(plan._replace(image=(height, width))), _retreats(plan, has_tokens)):
             seen = Counter[Role]()
             sizes = {}
             for dim in self.free:
@@ -115,12 +122,16 @@ class Sizer:
         return Layout(shapes | self._given, {dim: sizes[dim] for dim in self._dims}, past, new)
 
 
-def _retreats(plan: Plan, has_tokens: bool) -> Iterator[Plan]:
+def _near_retreats(plan: Plan) -> Iterator[Plan]:
     for start in (plan, plan._replace(spread=False)):
         yield start
         yield start._replace(length=1)  # many decoders take one token at a time once they have a cache
         yield start._replace(batch=1)
         yield start._replace(cache=0)  # the first step of a merged decoder
+
+
+def _retreats(plan: Plan, has_tokens: bool) -> Iterator[Plan]:
+    yield from _near_retreats(plan)
     single = plan._replace(batch=1, spread=False)
     yield single._replace(length=1)
     yield single._replace(cache=0)

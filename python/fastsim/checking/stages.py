@@ -10,14 +10,15 @@ from contextlib import closing
 from dataclasses import dataclass
 from typing import NamedTuple
 
+import numpy as np
 from google.protobuf.message import DecodeError
 from onnx import FunctionProto, ModelProto, NodeProto, TensorProto
 
-from fastsim.checking.scope import Scope, Source
-from fastsim.checking.session import LoadError, RunError, Session, Subject, Values
+from fastsim.checking.scope import TAKEN, Scope, Source
+from fastsim.checking.session import LoadError, Mode, Outcome, RunError, Session, Subject, Values
 from fastsim.files import walks
 
-STAGE_ELEMENTS = 192 * 2**20
+STAGE_ELEMENTS = 160 * 2**20
 """How many weight elements a stage may hold. Not bytes: onnxruntime widens narrow types to float32."""
 
 
@@ -26,6 +27,7 @@ class _Run:
     """One feed on its way through the stages."""
 
     values: Values
+    mode: Mode
     error: RunError | None = None
 
 
@@ -41,23 +43,25 @@ class Runner:
 
     def __init__(self, subject: Subject, libraries: Sequence[str], is_external: bool = False) -> None:
         """`is_external` says that the subject is to be saved with a data file. Raises LoadError."""
-        try:
-            self.model = ModelProto.FromString(subject.skeleton())
-        except DecodeError as error:
-            raise LoadError(
-                f"protobuf cannot parse it, as happens where subgraphs nest about 30 deep ({error})"
-            ) from None
-        walks.escape_invalid_text(self.model)
+        self.model = _parse(subject.skeleton())
         self._is_external = is_external
-        self.is_staged = _elements(walks.model_tensors(self.model)) > STAGE_ELEMENTS
+        sizes = [(tensor.name, math.prod(tensor.dims)) for tensor in walks.model_tensors(self.model)]
+        self._stored = dict(sizes)
+        copies = sum(map(self._copied, self.model.graph.node))
+        self.is_staged = sum(size for _, size in sizes) + copies > STAGE_ELEMENTS
         self._subject = subject
         self._libraries = libraries
         self._functions = {(f.domain, f.name, f.overload): f for f in self.model.functions}
         self._whole: Session | None = None
 
-    def run(self, feeds: Sequence[Values]) -> list[Values | RunError]:
+    def run(self, feeds: Sequence[Values], mode: Mode = Mode.PLAIN) -> list[Outcome]:
         """The outputs for each feed, or why there are none. All feeds name the same inputs. Raises LoadError."""
-        runs = [_Run(dict(feed)) for feed in feeds]
+        return self.run_each(feeds, [mode])[0]
+
+    def run_each(self, feeds: Sequence[Values], modes: Sequence[Mode]) -> list[list[Outcome]]:
+        """The same for several modes, in one pass over the weights."""
+        groups = [[_Run(dict(feed), mode) for feed in feeds] for mode in modes]
+        runs = [run for group in groups for run in group]
         graph = self.model.graph
         if self.is_staged:
             types = {value.name: value.type for value in graph.input if value.name in feeds[0]}
@@ -65,7 +69,8 @@ class Runner:
         else:
             self._whole = self._whole or self._load(ModelProto.FromString(self.model.SerializeToString()))
             _advance(runs, self._whole)
-        return [run.error or {value.name: run.values[value.name] for value in graph.output} for run in runs]
+        outputs = [value.name for value in graph.output]
+        return [[run.error or {name: run.values[name] for name in outputs} for run in group] for group in groups]
 
     def close(self) -> None:
         if self._whole:
@@ -114,7 +119,12 @@ class Runner:
         if not isinstance(source, NodeProto):
             return math.prod(source.dims)
         bodies = [[source], *(function.node for function in self._called([source]))]
-        return sum(_elements(walks.held_tensors(node)) for body in bodies for node in walks.nested_nodes(body))
+        nodes = (node for body in bodies for node in walks.nested_nodes(body))
+        return sum(_elements(walks.held_tensors(node)) + self._copied(node) for node in nodes)
+
+    def _copied(self, node: NodeProto) -> int:
+        """Exporters leave weights to be transposed in each run, and onnxruntime may hold all those copies at once."""
+        return self._stored.get(node.input[0], 0) if node.op_type == "Transpose" and node.input else 0
 
     def _called(self, nodes: Iterable[NodeProto]) -> list[FunctionProto]:
         """The functions that `nodes` call, directly or not."""
@@ -133,6 +143,10 @@ class Runner:
         if not wanted or not _alive(runs):
             return
         part = scope.extract(nodes, list(dict.fromkeys(wanted)))
+        if scope.is_branch and any(run.mode is Mode.DEFAULT for run in runs):
+            part = scope.enclose(part)
+            for run in runs:
+                run.values[TAKEN] = np.array(True)
         model = ModelProto(
             ir_version=max(self.model.ir_version, 4),  # before 4, initializers had to be inputs too
             opset_import=self.model.opset_import,
@@ -140,8 +154,8 @@ class Runner:
             graph=part,
         )
         with closing(self._load(model)) as session:
-            scope.types |= session.output_types()
             _advance(runs, session)
+            scope.types |= session.output_types()
 
     def _run_choice(self, choice: NodeProto, scope: Scope, runs: list[_Run]) -> None:
         """Runs an If by descending into the branch that each run takes."""
@@ -155,7 +169,7 @@ class Runner:
             if not takers:
                 continue
             branch = Scope(attribute.g, {name: scope.types[name] for name in captured}, scope)
-            inner_runs = [_Run({name: run.values[name] for name in captured}) for run in takers]
+            inner_runs = [_Run({name: run.values[name] for name in captured}, run.mode) for run in takers]
             self._run_graph(branch, inner_runs)
             names = dict(zip(choice.output, (value.name for value in attribute.g.output), strict=True))
             for run, inner in zip(takers, inner_runs, strict=True):
@@ -165,16 +179,31 @@ class Runner:
                     scope.types |= {outer: branch.types[name] for outer, name in names.items()}
 
 
+def _parse(skeleton: bytes) -> ModelProto:
+    try:
+        model = ModelProto.FromString(skeleton)
+    except DecodeError as error:
+        raise LoadError(f"protobuf cannot parse it, as happens where subgraphs nest about 30 deep ({error})") from None
+    for node in model.graph.node:  # an exporter's stack traces are most of its graph, of which there will be copies
+        node.ClearField("doc_string")
+        node.ClearField("metadata_props")
+    walks.escape_invalid_text(model)
+    return ModelProto.FromString(model.SerializeToString())  # only a new message gives the memory back
+
+
 def _alive(runs: list[_Run]) -> list[_Run]:
     return [run for run in runs if not run.error]
 
 
 def _advance(runs: list[_Run], session: Session) -> None:
-    for run in _alive(runs):
-        try:
-            run.values |= session.run(run.values)
-        except RunError as error:
-            run.error = RunError(str(error))  # a fresh one: the traceback would keep the feed alive
+    for mode in Mode:
+        if not (group := [run for run in _alive(runs) if run.mode is mode]):
+            continue
+        for run, outcome in zip(group, session.run([run.values for run in group], mode), strict=True):
+            if isinstance(outcome, RunError):
+                run.error = outcome
+            else:
+                run.values |= outcome
 
 
 def _elements(tensors: Iterable[TensorProto]) -> int:

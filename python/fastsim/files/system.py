@@ -185,3 +185,11 @@ def uninterrupted() -> Iterator[None]:
     finally:
         for held in arrived:
             signal.raise_signal(held)
+
+
+def return_free_memory() -> None:
+    """glibc keeps what a library has freed in the heap of each thread that it ran in: hundreds of megabytes."""
+    import ctypes
+
+    if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
+        trim(0)

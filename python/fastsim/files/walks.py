@@ -33,6 +33,13 @@ def model_nodes(model: ModelProto) -> Iterator[NodeProto]:
                 yield from nested_nodes(graph.node)
 
 
+def replace_nodes(graph: GraphProto, nodes: Iterable[NodeProto]) -> None:
+    """`nodes` may include the graph's own."""
+    copies = GraphProto(node=nodes)
+    del graph.node[:]
+    graph.node.extend(copies.node)
+
+
 def stored_tensors(graph: GraphProto) -> Iterator[TensorProto]:
     """The initializers of this graph alone."""
     yield from graph.initializer

@@ -13,6 +13,8 @@ from fastsim.report import Check, Example, Explanation, Report, Summary
 from fastsim.result import Result
 from fastsim.text import format_bytes
 
+_NAMES_SHOWN = 3
+
 
 class FolderResult(Result):
     """What `simplify` returns for a folder. Its report has the totals, and each model's own under `models`."""
@@ -114,10 +116,18 @@ def _within(name: str, groups: Iterable[Explanation]) -> Iterator[Explanation]:
 
 
 def _merged(sentences: Mapping[str, tuple[str, ...]]) -> list[str]:
-    """Each after the name of its model. What holds for all of several is said once."""
-    common = set.intersection(*map(set, sentences.values())) if len(sentences) > 1 else set()
-    lines = (it if it in common else f"{name}: {it}" for name, own in sentences.items() for it in own)
-    return list(dict.fromkeys(lines))
+    """Each once, after the names of the models of which it holds, unless those are all of several."""
+    speakers: dict[str, list[str]] = {}
+    for name, own in sentences.items():
+        for sentence in dict.fromkeys(own):
+            speakers.setdefault(sentence, []).append(name)
+    return [it if len(names) == len(sentences) > 1 else f"{_listed(names)}: {it}" for it, names in speakers.items()]
+
+
+def _listed(names: list[str]) -> str:
+    if len(names) > _NAMES_SHOWN + 1:
+        return f"{', '.join(names[:_NAMES_SHOWN])} and {len(names) - _NAMES_SHOWN:,} more"
+    return ", ".join(names)
 
 
 def _worst_check(reports: Mapping[str, Report]) -> Check | None:
@@ -126,4 +136,7 @@ def _worst_check(reports: Mapping[str, Report]) -> Check | None:
         for name, check in checks.items():
             if check.status == status:
                 return Check(check.status, f"{name}: {check.reason}")
-    return Check("passed") if checks else None
+    if not checks:
+        return None
+    caveat = next((f"{name}: {check.caveat}" for name, check in checks.items() if check.caveat), "")
+    return Check("passed", default_session=all(it.default_session for it in checks.values()), caveat=caveat)

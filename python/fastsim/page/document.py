@@ -9,8 +9,8 @@ from fastsim.options import OPTIONS, Request
 from fastsim.page.drawing import draw
 from fastsim.page.markup import Content, Markup, join, table, tag
 from fastsim.page.notebook import figures
-from fastsim.report import Check, Drift, Example, Explanation, Report, worst_first
-from fastsim.text import counted, format_bytes
+from fastsim.report import Check, Drift, Example, Explanation, Report, is_cache, worst_first
+from fastsim.text import counted, format_bytes, format_share
 
 # Longer lists fold the rest away, and beyond the last figure leave it out.
 OPERATORS_SHOWN, ROWS_SHOWN, MAX_ROWS = 12, 8, 200
@@ -92,6 +92,7 @@ def _tile(title: str, old: int, new: int, show: Callable[[int], str]) -> Markup:
 def _verdict(report: Report, request: Request) -> Markup:
     checks = [own.check for own in report.models.values() or [report] if own.check]
     drifts = [drift for check in checks for drift in check.drifts]
+    drifts = [drift for drift in drifts if not is_cache(drift.output)] or drifts
     if report.check is None:
         mood, word, text = "plain", "Not run", f"{request.spell('check')} runs both models and compares their outputs."
     elif report.check.status == "passed":
@@ -103,6 +104,8 @@ def _verdict(report: Report, request: Request) -> Markup:
             text = (
                 f"In {runs}, the narrower types moved the outputs by up to {_share(max(it.relative for it in drifts))}."
             )
+        if report.check.caveat:
+            mood, word, text = "doubtful", "In doubt", f"{text} {report.check.caveat}"
     else:
         mood, word = ("bad", "Failed") if report.check.status == "failed" else ("doubtful", "Unchecked")
         text = report.check.reason
@@ -136,13 +139,14 @@ def _number(value: float) -> str:
 
 
 def _share(value: float) -> str:
-    return f"{100 * value:.3g}%" if math.isfinite(value) else "not comparable"
+    return format_share(value) if math.isfinite(value) else "not comparable"
 
 
 def _checks(report: Report) -> Iterator[Content]:
     for name, own in (report.models or {"": report}).items():
         if own.check:
-            yield name and tag("h3", tag("code", name), f": {own.check.status}"), _check(own.check)
+            status = "in doubt" if own.check.caveat else own.check.status
+            yield name and tag("h3", tag("code", name), f": {status}"), _check(own.check)
 
 
 def _check(check: Check) -> Iterator[Content]:
@@ -155,7 +159,7 @@ def _check(check: Check) -> Iterator[Content]:
         logits = [""] * len(on_logits) if it.kl is None else [_number(it.kl), f"{it.top1:.1%}"]
         return [it.output, _share(it.relative), _number(it.largest), *logits, within(it.within_tolerance)]
 
-    yield check.reason and tag("p", check.reason)
+    yield from (tag("p", sentence) for sentence in (check.reason, check.caveat, *check.notes) if sentence)
     if check.drifts:
         drifts = worst_first(check.drifts)
         yield tag(
@@ -164,7 +168,7 @@ def _check(check: Check) -> Iterator[Content]:
         headings = ["Output", "Drift", "Largest difference", *on_logits, "Passes"]
         yield _folded(headings, list(map(drift, drifts)))
         yield tag("p.aside", "All other rewrites, checked without the narrower types:")
-    if differences := sorted(check.differences, key=lambda it: (it.within_tolerance, -it.largest)):
+    if differences := worst_first(check.differences):
         rows = [[it.output, _number(it.largest), within(it.within_tolerance)] for it in differences]
         yield _folded(["Output", "Largest difference", "Within tolerance"], rows)
     if check.runs:

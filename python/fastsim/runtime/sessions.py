@@ -1,4 +1,4 @@
-"""The one way to open onnxruntime: on the CPU, unoptimised and silent."""
+"""The one way to open onnxruntime: on the CPU and silent."""
 
 import ctypes
 import os
@@ -20,14 +20,30 @@ from fastsim.runtime.waiting import interruptibly
 _FATAL_ONLY = 4
 
 
-def open_session(model: bytes | str, *, threads: int = 0, libraries: Sequence[str] = ()) -> Any:
-    """`model` is a model file's contents or path. With 0 `threads`, onnxruntime chooses how many."""
+def open_session(
+    model: bytes | str, *, threads: int = 0, libraries: Sequence[str] = (), has_arena: bool = False
+) -> Any:
+    """An unoptimised session. `model` is a model file's contents or path. With 0 `threads`, onnxruntime chooses.
+
+    An arena spares repeated runs their page faults, but an output that is kept holds on to all of it.
+    """
     options = ort.SessionOptions()
     options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
-    options.log_severity_level = _FATAL_ONLY
     options.intra_op_num_threads = threads
-    options.enable_cpu_mem_arena = False  # each output that we keep would hold on to its whole arena
+    options.enable_cpu_mem_arena = has_arena
+    options.execution_order = ort.ExecutionOrder.PRIORITY_BASED  # that of the file, in which values live briefly
+    options.enable_mem_pattern = False  # a further block of the arena for each set of sizes
     options.add_session_config_entry("session.disable_prepacking", "1")  # a second copy, and another order of sums
+    return _open(model, options, libraries)
+
+
+def open_default_session(model: str, libraries: Sequence[str]) -> Any:
+    """With the optimiser and prepacking. They can crash, so only `isolated` calls this."""
+    return _open(model, ort.SessionOptions(), libraries)
+
+
+def _open(model: bytes | str, options: Any, libraries: Sequence[str]) -> Any:
+    options.log_severity_level = _FATAL_ONLY
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
     for library in libraries:
         with raising(OptionError):
@@ -36,6 +52,10 @@ def open_session(model: bytes | str, *, threads: int = 0, libraries: Sequence[st
         lambda: ort.InferenceSession(model, options, ["CPUExecutionProvider"], enable_fallback=False),
         lambda: options.set_load_cancellation_flag(True),
     )
+
+
+def output_types(session: Any) -> dict[str, str]:
+    return {value.name: value.type for value in session.get_outputs()}
 
 
 def run(method: Any, outputs: Sequence[str] | None, feed: dict[str, Any]) -> list[Any]:
