@@ -354,6 +354,7 @@ def test_a_missing_library_is_refused() -> None:
 
 WIDTH = 128
 LAYERS = {f"w{index}": weight(WIDTH, WIDTH, seed=index) for index in range(4)}
+W = LAYERS["w0"]
 CHAIN = """g (float[N, 128] x) => (float[N, 128] y, float[N, 128] x, float[128, 128] t) {
     t = Transpose(w3)
     pair = SequenceConstruct(x, x)
@@ -400,6 +401,13 @@ def test_stages_hold_one_layer_and_agree_with_the_whole(
     assert reference.compare(Model(text, **LAYERS)).status == "passed"
     assert max(loads[1:]) == 1
     assert reference.compare(Model(text, **LAYERS | {"w2": LAYERS["w0"]})).status == "failed"
+
+
+def test_a_weight_that_is_transposed_ahead_of_the_runs_is_still_judged() -> None:
+    text = "g (float[N, 128] x) => (float[N, 128] y) { t = Transpose<perm=[%s]>(w) h = MatMul(x, t) y = MatMul(h, w) }"
+    stored = Model("g (float[N, 128] x) => (float[N, 128] y) { h = MatMul(x, t) y = MatMul(h, w) }", t=W.T.copy(), w=W)
+    assert check(Model(text % "1, 0", w=W), stored, rtol=0).status == "passed"
+    assert check(stored, Model(text % "0, 1", w=W)).status == "failed"
 
 
 def test_staged_weights_are_read_once_for_all_runs_and_leave_no_files(

@@ -99,7 +99,7 @@ class _Prober:
         return probed
 
     def _lead_out(self, node: NodeProto, nodes: list[NodeProto]) -> _Probed:
-        """An If gives 0 for the branch that it does not take, and a loop the sums of its first iteration that goes wrong."""
+        """An If gives 0 for the branch not taken, and a loop the sums of its first iteration that goes wrong."""
         bodies = list(walks.subgraphs(node))
         inner = list(map(self.attach, bodies))
         for body, own in zip(bodies, inner, strict=True):

@@ -1,6 +1,5 @@
 """One model, or one stage of one, loaded in onnxruntime."""
 
-import copy
 import tempfile
 from collections.abc import Sequence
 from enum import Enum, auto
@@ -9,6 +8,7 @@ from typing import Any, Protocol
 
 from onnx import ModelProto, TensorProto, TypeProto, helper
 
+from fastsim.checking.hoisting import hoist_transposes
 from fastsim.files import system
 from fastsim.files.walks import is_weight, model_tensors, weight_index
 from fastsim.runtime import isolated, sessions
@@ -59,17 +59,19 @@ class Session:
     """A model that is ready to run. It must be closed, since its weights lie in a temporary folder."""
 
     def __init__(self, model: ModelProto, subject: Subject, libraries: Sequence[str], is_external: bool) -> None:
-        """Saves `model`, a skeleton, whose tensors are rewritten on the way."""
+        """Takes over `model`, a skeleton."""
         self._folder = tempfile.TemporaryDirectory(prefix="fastsim-check-", ignore_cleanup_errors=True)
         try:
-            self._path = _write(model, subject, Path(self._folder.name), is_external)
+            _write_weights(model, subject, Path(self._folder.name), is_external)
         except BaseException:
             self._folder.cleanup()
             raise
+        self._model = model
         self._libraries = libraries
         self._inputs = [value.name for value in model.graph.input]
         self._outputs = [value.name for value in model.graph.output]
         self._plain: Any = None
+        self._hoisted: Values = {}
         self._types: dict[str, str] = {}
 
     def run(self, runs: Sequence[Values], mode: Mode) -> list[Outcome]:
@@ -78,21 +80,37 @@ class Session:
         if mode is Mode.PLAIN:
             return list(map(self._run_plain, feeds))
         self._unload()  # one copy of the weights at a time
-        outcomes, types = isolated.run(self._path, feeds, self._libraries)
+        outcomes, types = isolated.run(self._saved(self._model), feeds, self._libraries)
         self._types |= types
         return [RunError(it) if isinstance(it, str) else dict(zip(self._outputs, it, strict=True)) for it in outcomes]
 
     def _run_plain(self, feed: Values) -> Outcome:
         if self._plain is None:
-            with sessions.raising(LoadError):
-                self._plain = sessions.open_session(str(self._path), libraries=self._libraries, has_arena=True)
-            self._types = sessions.output_types(self._plain)
+            self._load_plain()
         try:
             with sessions.raising(RunError):
-                outputs = copy.deepcopy(sessions.run(self._plain.run, self._outputs, feed))  # out of the arena
+                outputs = sessions.run(self._plain.run, self._outputs, feed | self._hoisted)
         except RunError as error:
             return RunError(str(error))  # a fresh one: the traceback would keep the feed alive
         return dict(zip(self._outputs, outputs, strict=True))
+
+    def _load_plain(self) -> None:
+        model = ModelProto.FromString(self._model.SerializeToString())
+        if ahead := hoist_transposes(model):
+            names = [value.name for value in ahead.graph.output]
+            path = self._saved(ahead)
+            with sessions.raising(LoadError):
+                copies = sessions.run(sessions.open_session(str(path)).run, names, {})
+            self._hoisted = dict(zip(names, copies, strict=True))
+        path = self._saved(model)
+        with sessions.raising(LoadError):
+            self._plain = sessions.open_session(str(path), libraries=self._libraries)
+        self._types = sessions.output_types(self._plain)
+
+    def _saved(self, model: ModelProto) -> Path:
+        path = Path(self._folder.name, "model.onnx")
+        path.write_bytes(model.SerializeToString())
+        return path
 
     def output_types(self) -> dict[str, TypeProto]:
         """Known once the model has been loaded for a run."""
@@ -103,12 +121,12 @@ class Session:
         self._folder.cleanup()
 
     def _unload(self) -> None:
-        self._plain = None
+        self._plain, self._hoisted = None, {}
         system.return_free_memory()
 
 
-def _write(model: ModelProto, subject: Subject, folder: Path, is_external: bool) -> Path:
-    """Saves a skeleton with its weights, of which only one is in memory at a time.
+def _write_weights(model: ModelProto, subject: Subject, folder: Path, is_external: bool) -> None:
+    """Gives a skeleton its weights, of which only one is in memory at a time.
 
     Shape inference reads operands only inline. So where the saved model will have a data file, this one has the
     same tensors in its own; otherwise it has only the large ones there, to spare memory.
@@ -126,9 +144,6 @@ def _write(model: ModelProto, subject: Subject, folder: Path, is_external: bool)
             file.write(data)
             for key, value in (("location", _WEIGHTS_FILE), ("offset", offset), ("length", len(data))):
                 tensor.external_data.add(key=key, value=str(value))
-    path = folder / "model.onnx"
-    path.write_bytes(model.SerializeToString())
-    return path
 
 
 def _parse_type(text: str) -> TypeProto:

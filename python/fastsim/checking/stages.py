@@ -123,7 +123,7 @@ class Runner:
         return sum(_elements(walks.held_tensors(node)) + self._copied(node) for node in nodes)
 
     def _copied(self, node: NodeProto) -> int:
-        """Exporters leave weights to be transposed in each run, and onnxruntime may hold all those copies at once."""
+        """A weight that the graph transposes is held twice."""
         return self._stored.get(node.input[0], 0) if node.op_type == "Transpose" and node.input else 0
 
     def _called(self, nodes: Iterable[NodeProto]) -> list[FunctionProto]:

@@ -20,19 +20,13 @@ from fastsim.runtime.waiting import interruptibly
 _FATAL_ONLY = 4
 
 
-def open_session(
-    model: bytes | str, *, threads: int = 0, libraries: Sequence[str] = (), has_arena: bool = False
-) -> Any:
-    """An unoptimised session. `model` is a model file's contents or path. With 0 `threads`, onnxruntime chooses.
-
-    An arena spares repeated runs their page faults, but an output that is kept holds on to all of it.
-    """
+def open_session(model: bytes | str, *, threads: int = 0, libraries: Sequence[str] = ()) -> Any:
+    """An unoptimised session. `model` is a model file's contents or path. With 0 `threads`, onnxruntime chooses."""
     options = ort.SessionOptions()
     options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.intra_op_num_threads = threads
-    options.enable_cpu_mem_arena = has_arena
+    options.enable_cpu_mem_arena = False  # each output that we keep would hold on to its whole arena
     options.execution_order = ort.ExecutionOrder.PRIORITY_BASED  # that of the file, in which values live briefly
-    options.enable_mem_pattern = False  # a further block of the arena for each set of sizes
     options.add_session_config_entry("session.disable_prepacking", "1")  # a second copy, and another order of sums
     return _open(model, options, libraries)
 
