@@ -27,6 +27,7 @@ class Model:
     def __init__(self, text: str, **weights: np.ndarray) -> None:
         self.proto = onnx.parser.parse_model(HEADER + text)
         self.proto.graph.initializer.extend(numpy_helper.from_array(array, name) for name, array in weights.items())
+        self.whole = self.proto.SerializeToString()
         self.reads = Counter[int]()
         self._weights: list[bytes] = []
         for tensor in walks.model_tensors(self.proto):
@@ -263,6 +264,17 @@ def test_finds_the_only_image_size_and_the_channels() -> None:
     assert len(tried(result, "n")) >= 2
 
 
+@pytest.mark.parametrize(
+    ("stride", "heights"), [(1, {"16", "24", "8"}), (4, {"32", "48", "16"}), (16, {"64", "96", "32"})]
+)
+def test_images_are_only_as_large_as_the_strides_call_for(stride: int, heights: set[str]) -> None:
+    text = f"""g (float[1, 3, h, w] x) => (float[?, ?, ?, ?] y) {{
+        small = Conv<strides=[{stride}, {stride}]>(x, kernel)
+        y = MaxPool<kernel_shape=[4, 4], strides=[4, 4], ceil_mode=1, pads=[1, 1, 1, 1]>(small)
+    }}"""
+    assert tried(check(Model(text, kernel=weight(2, 3, 1, 1))), "h") == heights
+
+
 def test_both_values_of_a_switch_are_tried() -> None:
     text = """g (float[N] x, bool[1] on) => (float[N] y) {
         y = If(on) <then_branch = t () => (float[N] a) { a = %s(x) }, else_branch = e () => (float[N] b) { b = %s(x) }>
@@ -342,6 +354,7 @@ def test_a_missing_library_is_refused() -> None:
 
 WIDTH = 128
 LAYERS = {f"w{index}": weight(WIDTH, WIDTH, seed=index) for index in range(4)}
+W = LAYERS["w0"]
 CHAIN = """g (float[N, 128] x) => (float[N, 128] y, float[N, 128] x, float[128, 128] t) {
     t = Transpose(w3)
     pair = SequenceConstruct(x, x)
@@ -388,6 +401,13 @@ def test_stages_hold_one_layer_and_agree_with_the_whole(
     assert reference.compare(Model(text, **LAYERS)).status == "passed"
     assert max(loads[1:]) == 1
     assert reference.compare(Model(text, **LAYERS | {"w2": LAYERS["w0"]})).status == "failed"
+
+
+def test_a_weight_that_is_transposed_ahead_of_the_runs_is_still_judged() -> None:
+    text = "g (float[N, 128] x) => (float[N, 128] y) { t = Transpose<perm=[%s]>(w) h = MatMul(x, t) y = MatMul(h, w) }"
+    stored = Model("g (float[N, 128] x) => (float[N, 128] y) { h = MatMul(x, t) y = MatMul(h, w) }", t=W.T.copy(), w=W)
+    assert check(Model(text % "1, 0", w=W), stored, rtol=0).status == "passed"
+    assert check(stored, Model(text % "0, 1", w=W)).status == "failed"
 
 
 def test_staged_weights_are_read_once_for_all_runs_and_leave_no_files(

@@ -2,13 +2,16 @@
 
 import tempfile
 from collections.abc import Sequence
+from enum import Enum, auto
 from pathlib import Path
 from typing import Any, Protocol
 
 from onnx import ModelProto, TensorProto, TypeProto, helper
 
+from fastsim.checking.hoisting import hoist_transposes
+from fastsim.files import system
 from fastsim.files.walks import is_weight, model_tensors, weight_index
-from fastsim.runtime import sessions
+from fastsim.runtime import isolated, sessions
 
 Values = dict[str, Any]
 """Arrays by name; also lists for sequences, dicts for maps and None for empty optionals."""
@@ -40,38 +43,90 @@ class RunError(Exception):
     """The model loads, but fails on these inputs."""
 
 
+Outcome = Values | RunError
+
+
+class Mode(Enum):
+    """How onnxruntime runs a model."""
+
+    PLAIN = auto()
+    """Each node as it is written."""
+    DEFAULT = auto()
+    """As users do, with the optimiser and prepacking."""
+
+
 class Session:
-    """A loaded model. It must be closed, since its weights lie in a temporary folder."""
+    """A model that is ready to run. It must be closed, since its weights lie in a temporary folder."""
 
     def __init__(self, model: ModelProto, subject: Subject, libraries: Sequence[str], is_external: bool) -> None:
-        """Loads `model`, a skeleton, whose tensors are rewritten on the way."""
+        """Takes over `model`, a skeleton."""
         self._folder = tempfile.TemporaryDirectory(prefix="fastsim-check-", ignore_cleanup_errors=True)
         try:
-            path = _write(model, subject, Path(self._folder.name), is_external)
-            with sessions.raising(LoadError):
-                self._session = sessions.open_session(str(path), libraries=libraries)
+            _write_weights(model, subject, Path(self._folder.name), is_external)
         except BaseException:
             self._folder.cleanup()
             raise
+        self._model = model
+        self._libraries = libraries
         self._inputs = [value.name for value in model.graph.input]
         self._outputs = [value.name for value in model.graph.output]
+        self._plain: Any = None
+        self._hoisted: Values = {}
+        self._types: dict[str, str] = {}
 
-    def run(self, values: Values) -> Values:
-        """Runs on those of `values` that are inputs of the model."""
-        feed = {name: values[name] for name in self._inputs if name in values}
-        with sessions.raising(RunError):
-            return dict(zip(self._outputs, sessions.run(self._session.run, self._outputs, feed), strict=True))
+    def run(self, runs: Sequence[Values], mode: Mode) -> list[Outcome]:
+        """Runs on those values of each run that are inputs of the model. Only the plain mode raises LoadError."""
+        feeds = [{name: values[name] for name in self._inputs if name in values} for values in runs]
+        if mode is Mode.PLAIN:
+            return list(map(self._run_plain, feeds))
+        self._unload()  # one copy of the weights at a time
+        outcomes, types = isolated.run(self._saved(self._model), feeds, self._libraries)
+        self._types |= types
+        return [RunError(it) if isinstance(it, str) else dict(zip(self._outputs, it, strict=True)) for it in outcomes]
+
+    def _run_plain(self, feed: Values) -> Outcome:
+        if self._plain is None:
+            self._load_plain()
+        try:
+            with sessions.raising(RunError):
+                outputs = sessions.run(self._plain.run, self._outputs, feed | self._hoisted)
+        except RunError as error:
+            return RunError(str(error))  # a fresh one: the traceback would keep the feed alive
+        return dict(zip(self._outputs, outputs, strict=True))
+
+    def _load_plain(self) -> None:
+        model = ModelProto.FromString(self._model.SerializeToString())
+        if ahead := hoist_transposes(model):
+            names = [value.name for value in ahead.graph.output]
+            path = self._saved(ahead)
+            with sessions.raising(LoadError):
+                copies = sessions.run(sessions.open_session(str(path)).run, names, {})
+            self._hoisted = dict(zip(names, copies, strict=True))
+        path = self._saved(model)
+        with sessions.raising(LoadError):
+            self._plain = sessions.open_session(str(path), libraries=self._libraries)
+        self._types = sessions.output_types(self._plain)
+
+    def _saved(self, model: ModelProto) -> Path:
+        path = Path(self._folder.name, "model.onnx")
+        path.write_bytes(model.SerializeToString())
+        return path
 
     def output_types(self) -> dict[str, TypeProto]:
-        return {value.name: _parse_type(value.type) for value in self._session.get_outputs()}
+        """Known once the model has been loaded for a run."""
+        return {name: _parse_type(text) for name, text in self._types.items()}
 
     def close(self) -> None:
-        del self._session  # first, because Windows cannot delete a mapped file
+        self._unload()  # first, because Windows cannot delete a mapped file
         self._folder.cleanup()
 
+    def _unload(self) -> None:
+        self._plain, self._hoisted = None, {}
+        system.return_free_memory()
 
-def _write(model: ModelProto, subject: Subject, folder: Path, is_external: bool) -> Path:
-    """Saves a skeleton with its weights, of which only one is in memory at a time.
+
+def _write_weights(model: ModelProto, subject: Subject, folder: Path, is_external: bool) -> None:
+    """Gives a skeleton its weights, of which only one is in memory at a time.
 
     Shape inference reads operands only inline. So where the saved model will have a data file, this one has the
     same tensors in its own; otherwise it has only the large ones there, to spare memory.
@@ -89,9 +144,6 @@ def _write(model: ModelProto, subject: Subject, folder: Path, is_external: bool)
             file.write(data)
             for key, value in (("location", _WEIGHTS_FILE), ("offset", offset), ("length", len(data))):
                 tensor.external_data.add(key=key, value=str(value))
-    path = folder / "model.onnx"
-    path.write_bytes(model.SerializeToString())
-    return path
 
 
 def _parse_type(text: str) -> TypeProto:
