@@ -8,7 +8,7 @@ DEVELOP := VIRTUAL_ENV="$(VENV)" "$(BIN)/maturin" develop --quiet --extras cpu
 export PYO3_PYTHON := $(BIN)/python
 export ORT_DISABLE_TELEMETRY ?= 1
 
-.PHONY: run test oldest lint format docs bench soak fuzz dist release checked
+.PHONY: run test oldest releases lint format docs bench soak fuzz dist release checked
 
 run: release
 	@test -e "$(MODEL)" -o "$(origin MODEL)" != file || "$(BIN)/python" -m benches.decoder tiny "$(MODEL)"
@@ -26,6 +26,16 @@ oldest: checked
 	"$(BIN)/pip" --python build/oldest install --quiet --no-compile --group oldest pytest
 	PYTHONPATH="$(CURDIR)/python" build/oldest/bin/python -m pytest -q tests/test_command.py \
 		tests/test_reference_folds.py tests/test_compat.py tests/files/test_checks.py
+
+# The release that the report names must be enough. These two have the faults that results steer clear of.
+releases: checked
+	for release in 1.23.0 1.26.0; do \
+		test -d build/onnxruntime-$$release || \
+			"$(BIN)/pip" install --quiet --no-compile --no-deps --target build/onnxruntime-$$release onnxruntime==$$release; \
+		PYTHONPATH="$(CURDIR)/build/onnxruntime-$$release" "$(BIN)/python" -c \
+			"import onnxruntime; assert onnxruntime.__version__ == '$$release'" || exit 1; \
+		PYTHONPATH="$(CURDIR)/build/onnxruntime-$$release" "$(BIN)/pytest" -q tests/narrow/test_releases.py || exit 1; \
+	done
 
 lint: checked
 	cargo fmt --all --check
@@ -59,6 +69,7 @@ bench: release
 soak: checked
 	"$(BIN)/pytest" -q -m soak
 	PYTHONPATH=tests "$(BIN)/python" -m differential --graphs 100000 --jobs 2 --all-rules
+	PYTHONPATH=tests "$(BIN)/python" -m differential --graphs 30000 --jobs 2 --lossy
 
 # Needs `cargo install cargo-fuzz` and a nightly toolchain.
 fuzz: .venv/ready

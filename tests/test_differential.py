@@ -13,6 +13,13 @@ def test_random_graphs_keep_the_contract():
     assert campaign.graphs_run >= 0.9 * campaign.graphs, campaign.summary()
 
 
+def test_random_graphs_run_in_a_default_session_once_they_are_narrowed():
+    campaign = Campaign(is_lossy=True).run(range(1000))
+    assert not campaign.failures, "\n".join([*map(str, campaign.findings(per_kind=1)), campaign.summary()])
+    assert campaign.graphs_run >= 0.9 * campaign.graphs, campaign.summary()
+    assert min(campaign.fired["convert-floats"], campaign.fired["quantize-weights"]) >= 150, campaign.summary()
+
+
 def test_a_seed_always_gives_the_same_model():
     assert all(generate(seed).model == generate(seed).model for seed in range(20))
 

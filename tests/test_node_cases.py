@@ -1,4 +1,4 @@
-"""The node tests of the onnx package, as a check on inference and on folding.
+"""The node tests of the onnx package, as a check on inference, on folding and on float16.
 
 Each way of running them is one test, which gives every case a verdict. `pytest -s` prints the tally.
 """
@@ -15,7 +15,7 @@ from onnx import TensorProto, helper, numpy_helper
 
 import fastsim
 
-INFERRED, FOLDED = "inferred", "folded"
+INFERRED, FOLDED, NARROWED = "inferred", "folded", "runs in float16"
 DEPARTS = "folded to what onnxruntime gives, which is not the expected output"
 # Why a case may stay unfolded: words in fastsim's explanation, and the reason for the skip.
 EXCUSES = {
@@ -219,3 +219,33 @@ def test_inference_never_contradicts_the_expected_output(cases, is_constant, is_
 
 def test_folding_gives_the_expected_output(cases):
     assert tally(cases, judge_folding)[FOLDED] >= 1550
+
+
+def judge_float16(case):
+    model, _ = prepared(case, is_parameter)
+    arrays = dict(zip((value.name for value in case.model.graph.input), case.data_sets[0][0], strict=False))
+    if not any(value.type.tensor_type.elem_type == TensorProto.FLOAT for value in (*model.graph.input, *model.graph.output)):
+        return "it has no float32"
+
+    def run(it):
+        options = onnxruntime.SessionOptions()
+        options.log_severity_level, options.intra_op_num_threads = 4, 1
+        feed = {value.name: as_array(arrays[value.name]) for value in it.graph.input}
+        return onnxruntime.InferenceSession(it.SerializeToString(), options).run(None, feed)
+
+    try:
+        run(model)
+    except Exception:
+        return "the original does not run"
+    if any(not it.domain and it.version < 7 for it in model.opset_import):
+        return "its opset is too old"
+    result = fastsim.simplify(model, dtype="float16")
+    try:
+        run(result.to_proto())
+    except Exception as error:
+        raise AssertionError(error) from None
+    return NARROWED if "convert-floats" in result.report.rules else "it stays in float32"
+
+
+def test_every_operator_that_is_given_float16_runs(cases):
+    assert tally(cases, judge_float16)[NARROWED] >= 500

@@ -17,6 +17,7 @@ def main():
     parser.add_argument("--seed", type=int, default=0, metavar="S", help="the first graph's seed; the others count up")
     parser.add_argument("--jobs", type=int, default=1, metavar="J", help="how many processes to use")
     parser.add_argument("--seconds", type=float, metavar="T", help="start no more graphs after this long")
+    parser.add_argument("--lossy", action="store_true", help="try --dtype float16 and --quantize instead")
     parser.add_argument("--all-rules", action="store_true", help="fail if a rule never fired")
     parser.add_argument("--shrink", type=int, default=3, metavar="K", help="how many failures of each kind to shrink")
     parser.add_argument("--replay", type=int, metavar="S", help="print the graph of one seed, and check only that")
@@ -28,8 +29,8 @@ def main():
     seeds = range(options.seed, options.seed + options.graphs)
     if options.replay is not None:
         seeds = [options.replay]
-        say(onnx.printer.to_text(generate(options.replay).model))
-    campaign = Campaign(options.simplifier).run(seeds, options.jobs, options.seconds, progress=say)
+        say(onnx.printer.to_text(generate(options.replay, options.lossy).model))
+    campaign = Campaign(options.simplifier, options.lossy).run(seeds, options.jobs, options.seconds, progress=say)
     for finding in campaign.findings(options.shrink):
         say(finding)
         if options.save:

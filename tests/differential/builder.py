@@ -20,7 +20,8 @@ MAX_RANK = 6
 class Draft:
     """What all the scopes of one model share."""
 
-    def __init__(self, seed, newest_opset):
+    def __init__(self, seed, newest_opset, motifs):
+        self.motifs = motifs
         self.rng = rng = random.Random(seed)
         self.opset = min(newest_opset, rng.choice([rng.randint(7, newest_opset), rng.choice(POPULAR_OPSETS)]))
         self.ir_version = helper.find_min_ir_version_for([helper.make_opsetid("", self.opset)])

@@ -16,7 +16,7 @@ from .shrink import shrink
 from .worker import Died, Stage, Worker
 
 PROGRESS_SECONDS = 10
-# These run only under options that the campaign never gives.
+# These run only under options that only a lossy campaign gives, if any.
 ASKED_FOR = ("convert-floats", "convert-interface", "quantize-weights", "residual-sum")
 
 
@@ -50,8 +50,8 @@ def _survive(worker, function, *arguments):
 
 
 class Campaign:
-    def __init__(self, simplifier="fastsim"):
-        self.simplifier = simplifier
+    def __init__(self, simplifier="fastsim", is_lossy=False):
+        self.simplifier, self.is_lossy = simplifier, is_lossy
         self.graphs = self.graphs_run = self.feeds_run = self.seconds = 0
         self.discarded, self.fired = Counter(), Counter()
         self.failures = defaultdict(dict)  # by kind, then by seed
@@ -65,7 +65,7 @@ class Campaign:
             with Worker() as worker:
                 while not stop.is_set() and (seed := next(seeds, None)) is not None:
                     try:
-                        outcome = _survive(worker, check_seed, self.simplifier, seed)
+                        outcome = _survive(worker, check_seed, self.simplifier, seed, self.is_lossy)
                     except Exception as error:
                         stop.set()
                         raise RuntimeError(f"could not check seed {seed}") from error
@@ -106,7 +106,7 @@ class Campaign:
             for failures in self.failures.values():
                 seen = set()
                 for seed in sorted(failures)[:per_kind]:
-                    case, failure = shrink(generate(seed), failures[seed], examine, worker)
+                    case, failure = shrink(generate(seed, self.is_lossy), failures[seed], examine, worker)
                     if (signature := frozenset(operators(case.model))) not in seen:
                         seen.add(signature)
                         yield Finding(case, failure, self._result(worker, case, failure))

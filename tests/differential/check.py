@@ -37,18 +37,14 @@ class _Broken(Exception):
     """Carries the kind and detail of a `Failure`."""
 
 
-def check_seed(simplifier, seed):
-    return check(simplifier, generate(seed))
+def check_seed(simplifier, seed, is_lossy):
+    return check(simplifier, generate(seed, is_lossy))
 
 
 def check(simplifier, case):
     """`simplifier` names a module with the functions `simplify` and `rules`."""
-    trial = _Trial(simplifier, case)
-    modes = [{}, {"exact": True}] + [{"opset": case.raised_opset}] * bool(case.raised_opset)
-    modes += [{"distinct_dims": False}] * (not case.is_mislabelled and case.seed % 4 == 0)
-    if "Softmax" in trial.operators and (opset := case.model.opset_import[0].version) >= 23:
-        modes.append({"opset": opset})
-    for mode in modes if trial.expected else []:
+    trial = (_LossyTrial if case.is_lossy else _Trial)(simplifier, case)
+    for mode in trial.modes() if trial.expected else []:
         try:
             trial.check_mode(mode)
         except _Broken as broken:
@@ -111,6 +107,14 @@ class _Trial:
                 discarded["the original gives a shape that the specification does not"] += 1
         return expected
 
+    def modes(self):
+        case = self.case
+        modes = [{}, {"exact": True}] + [{"opset": case.raised_opset}] * bool(case.raised_opset)
+        modes += [{"distinct_dims": False}] * (not case.is_mislabelled and case.seed % 4 == 0)
+        if "Softmax" in self.operators and (opset := case.model.opset_import[0].version) >= 23:
+            modes.append({"opset": opset})
+        return modes
+
     def check_mode(self, mode):
         model, data, fired = self._simplify(self.data, mode)
         self.outcome.fired |= fired
@@ -154,6 +158,9 @@ class _Trial:
         is_converted = expected[""] != original.opset_import[0].version
         if not original.functions and not is_converted and len(operators(model)) > len(self.operators):
             raise _Broken("there are more nodes", f"{len(operators(model))} instead of {len(self.operators)}")
+        self._check_validity(data)
+
+    def _check_validity(self, data):
         for full in True, False:
             error = _checker_error(data, full)
             if error is None:
@@ -237,6 +244,40 @@ class _Trial:
         excused = is_ill_conditioned(self.case.model, self.feeds[key], name, expected, actual)
         self.outcome.discarded["an output is ill-conditioned"] += excused
         return excused
+
+
+class _LossyTrial(_Trial):
+    """A lossy result has other numbers. It must be valid, keep the interface, and run in a default session."""
+
+    def modes(self):
+        seed, opset = self.case.seed, self.case.model.opset_import[0].version
+        forms = [{"target": "onnxruntime"}] + [{}, {"target": "tensorrt", "block_size": 16}] * (21 <= opset < 28)
+        quantized = {"quantize": ["int4", "int8"][seed % 2], **forms[seed % len(forms)]}
+        return [{"dtype": "float16"}, quantized, quantized | {"dtype": "float16"}]
+
+    def check_mode(self, mode):
+        model, data, fired = self._simplify(self.data, mode)
+        self.outcome.fired |= fired
+        enter(Stage.RESULT)
+        if change := interface_change(self.case.model.graph, model.graph):
+            raise _Broken(change, "")
+        self._check_validity(data)
+        if (error := self._error_as_users(model, Stage.RESULT)) is None:
+            return
+        plain = {option: mode[option] for option in mode.keys() & {"target"}}
+        if self._error_as_users(self._simplify(self.data, plain)[0], Stage.ORIGINAL) is None:
+            raise _Broken(f"in a default session, the result fails: {_gist(error)}", str(error))
+        self.outcome.discarded["a default session fails on the lossless result too"] += 1
+
+    def _error_as_users(self, model, stage):
+        enter(stage)
+        try:
+            run = runtime.load(model, as_users=True)
+            for key in self.expected:
+                run(self.feeds[key])
+        except Exception as error:
+            return error
+        return None
 
 
 def _checker_error(data, full):

@@ -11,6 +11,8 @@ from .dims import FEEDS, NON_FINITE, ONES, TYPICAL, concrete, is_fixed
 from .dtypes import random_array
 from .motifs import grow
 from .motifs.control import FUNCTION_DOMAIN
+from .motifs.registry import MOTIFS
+from .motifs.wide import WIDE_MOTIFS
 from .runtime import newest_opset
 
 
@@ -24,10 +26,11 @@ class Case:
     discarded: Counter
     surprises: set  # the feeds in which the values need not have their shapes
     is_mislabelled: bool  # whether dims of one name may differ
+    is_lossy: bool  # whether it is for `dtype` and `quantize`
 
 
-def generate(seed):
-    draft = Draft(seed, newest_opset())
+def generate(seed, is_lossy=False):
+    draft = Draft(seed, newest_opset(), MOTIFS + WIDE_MOTIFS * is_lossy)
     b = Builder(draft)
     nodes = b.randint(4, 14)  # The last motif adds a few more.
     while sum(node.op_type != "Constant" for node in b.nodes) < nodes or not b.computed:
@@ -45,7 +48,8 @@ def generate(seed):
     model = _model(b, outputs, is_mislabelled)
     if b.chance(0.25):
         _store_stale_shapes(b, model.graph, values)
-    return Case(seed, model, feeds, values, raised, Counter(discards.values()), draft.surprises, is_mislabelled)
+    discarded = Counter(discards.values())
+    return Case(seed, model, feeds, values, raised, discarded, draft.surprises, is_mislabelled, is_lossy)
 
 
 def _store_stale_shapes(b, graph, values):

@@ -93,8 +93,8 @@ def test_a_tolerance_that_was_given_binds_the_lossy_steps(tmp_path):
 
 
 def test_the_check_finds_an_overflow_that_onnxruntime_would_hide():
-    nodes = "a = Mul(x, 60000.0) b = Abs(a) y = Sqrt(b)"
-    original, x = model("float[8,8] x", nodes), 40 * weight(8, 8)
+    nodes = "a = Mul(x, 600.0) b = Abs(a) y = Sqrt(b)"
+    original, x = model("float[8,8] x", nodes), 4000 * weight(8, 8)
     with pytest.raises(fastsim.CheckError, match="NaN or an infinity that the original does not"):
         fastsim.simplify(original, dtype="float16", check_inputs={"x": x})
     assert fastsim.simplify(original, dtype="float16", check_inputs={"x": x / 400}).report.check.status == "passed"

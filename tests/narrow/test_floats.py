@@ -109,7 +109,7 @@ CASES = {
     "a small constant": (
         "",
         "a = Abs(x) e = Add(a, 1.0e-9) l = Log(e) y = Neg(l)",
-        "Add Log",
+        "Abs Add Log",
         "small",
         {"x": 0 * LARGE},
     ),
@@ -154,7 +154,7 @@ CASES = {
         "bool c",
         "i = If(c) <then_branch = a () => (float[3,8] t) { t = Mul(x, x) },"
         " else_branch = b () => (float[3,8] e) { e = Abs(x) }> y = Sqrt(i)",
-        "If Mul Sqrt",
+        "If Mul Abs Sqrt",
         "overflow",
         {"c": True, "x": LARGE},
     ),
@@ -224,7 +224,7 @@ def test_fused_attention_takes_float16_and_its_mask():
     nodes = f"n = RMSNormalization(x, float[8]) b = Where(m, 0.0, {LOWEST}) y = Attention(n, n, n, b)"
     original = model("float[1,2,3,8] x, bool[3,3] m", nodes, opset=23)
     result, _ = narrow(original, dtype="float16")
-    assert wide_operators(result) == ""
+    assert {"Attention", "RMSNormalization"}.isdisjoint(wide_operators(result).split())
     mask = [[1, 0, 0], [0, 0, 0], [1, 1, 1]]
     assert error(run(original, m=mask), run(result, m=mask)) < 1e-2
 

@@ -32,8 +32,8 @@ CASES = {
         (64, 64),
         "MatMulNBits Abs MatMulNBits",
     ),
-    "a table": ("int64[2,n] x", "y = Gather(w, x)", (40, 96), "GatherBlockQuantized"),
-    "a table of odd width": ("int32[n] x", "y = Gather(w, x)", (41, 75), "GatherBlockQuantized Slice"),
+    "a table": ("int64[2,n] x", "y = Gather(w, x)", (40, 128), "GatherBlockQuantized"),
+    "a table of odd width": ("int32[n] x", "y = Gather(w, x)", (41, 119), "GatherBlockQuantized Slice"),
     "both branches": (
         "float[3,64] x, bool c",
         "y = If(c) <then_branch = a () => (float[3,48] t) { t = MatMul(x, w) },"
@@ -73,21 +73,21 @@ def test_a_tied_table_is_stored_once_with_eight_bits(width, form):
     nodes = "e = Gather(w, ids) t = Transpose(w) y = MatMul(e, t)"
     original = model("int64[2,n] ids", nodes, opset=21, w=weight(90, width))
     result, report = narrow(original, quantize="int4", **form)
-    assert weight_bytes(result) < weight_bytes(original) * 0.37
+    assert weight_bytes(result) < weight_bytes(original) * 0.38
     assert any("8 bits" in note for note in report.notes)
     assert error(run(original), run(result, optimized=True)) < ALLOWED["int8"]
 
 
-@either_form
+@pytest.mark.parametrize("target", [None, "onnxruntime", "openvino", "tensorrt"])
 @pytest.mark.parametrize("bits", ALLOWED)
 @pytest.mark.parametrize("dtype", [None, "float16"])
-def test_blocks_of_zeros_and_of_one_sign_are_restored(dtype, bits, form):
+def test_blocks_of_zeros_and_of_one_sign_are_restored(dtype, bits, target):
     w = weight(96, 20)
     w[:32], w[32:64, :5], w[32:64, 5:10], w[:, 19] = 0, np.abs(w[32:64, :5]), -0.5, 1e-30
     original = model("float[n,96] x", "y = MatMul(x, w)", opset=21, w=w)
-    result, _ = narrow(original, quantize=bits, dtype=dtype, **form)
+    result, _ = narrow(original, quantize=bits, dtype=dtype, target=target)
     scales = numpy_helper.to_array(result.graph.initializer[1])
-    assert scales.dtype == (dtype or "float32")
+    assert scales.dtype == (dtype if dtype and target in ("openvino", "tensorrt") else "float32")
     assert (scales > 0).all()
     (restored,) = run(result, x=np.eye(96))
     assert not restored[:32, :19].any()
@@ -138,6 +138,45 @@ def test_a_weight_stays_for_a_stated_reason(nodes, w, options, reason):
     assert error(run(original), run(result)) == 0
 
 
+@pytest.mark.parametrize(
+    ("nodes", "w", "reason"),
+    [
+        ("y = Add(x, rows)", np.triu(np.full((64, 64), -1e9, np.float32), 1), "masks"),
+        ("h = Sub(1.0, rows) b = Mul(h, -1.0e9) s = Add(x, b) y = Softmax(s)", np.tri(64, dtype=np.float32), "masks"),
+        ("t = Transpose(rows) s = Gemm(x, x, t) y = Softmax(s)", weight(64, 64), "biases"),
+        ("a = Mul(x, rows) y = Sin(a)", weight(64, 64), "angles"),
+        ("s = Add(x, rows) h = MatMul(s, x) y = Softmax(h)", weight(64, 64), None),
+    ],
+)
+def test_only_a_table_of_embeddings_is_quantized(nodes, w, reason):
+    original = model("float[64,64] x, int64[64] at", f"rows = Gather(w, at) {nodes}", opset=21, w=w)
+    result, report = narrow(original, quantize="int8")
+    assert ("DequantizeLinear" in operators(result)) == (reason is None)
+    assert reason is None or any(reason in note for note in report.notes)
+
+
+def test_a_small_weight_is_quantized_in_float16_too():
+    original = model("float[n,200] x", "y = MatMul(x, w)", w=weight(200, 2))
+    result, report = narrow(original, quantize="int4", dtype="float16", target="onnxruntime")
+    assert "MatMulNBits" in operators(result)
+    assert not report.warnings
+
+
+@pytest.mark.parametrize("bits", ALLOWED)
+@pytest.mark.parametrize("name", ["a MatMul", "a table", "a weight on the left", "odd sizes", "stacked weights"])
+def test_tensorrt_gets_signed_codes_in_whole_blocks_and_no_zero_points(name, bits):
+    inputs, nodes, dims, _ = CASES[name]
+    original = model(inputs, nodes, opset=21, w=weight(*dims))
+    result, report = narrow(original, quantize=bits, target="tensorrt")
+    if name in ("odd sizes", "stacked weights"):
+        assert any("single matrices that the block divides" in note for note in report.notes)
+        return
+    codes, scales = result.graph.initializer
+    assert codes.data_type == onnx.TensorProto.DataType.Value(bits.upper())
+    assert (numpy_helper.to_array(scales) > 0).all()
+    assert 0 < error(run(original), run(result, optimized=True)) < ALLOWED[bits]
+
+
 def test_a_weight_is_spared_by_the_name_that_it_had_before_a_fold():
     nodes = "t = Transpose(up_weight) h = MatMul(x, t) y = MatMul(h, float[64,64])"
     original = model("float[2,n,64] x", nodes, opset=21, up_weight=weight(64, 64))
@@ -145,14 +184,14 @@ def test_a_weight_is_spared_by_the_name_that_it_had_before_a_fold():
     assert operators(result) == "MatMul DequantizeLinear MatMul"
 
 
-def test_a_quantized_model_converts_to_float16():
+@pytest.mark.parametrize(("target", "is_narrowed"), [(None, False), ("onnxruntime", False), ("openvino", True)])
+def test_the_scales_of_a_quantized_model_take_float16_where_that_is_safe(target, is_narrowed):
     original = model("float[n,64] x", "y = MatMul(x, w)", opset=21, w=weight(64, 48))
-    for form in FORMS.values():
-        quantized, _ = narrow(original, quantize="int4", **form)
-        result, report = narrow(quantized, quantize="int8", dtype="float16", **form)
-        assert report.warnings[0].startswith("nothing was quantized")
-        assert weight_bytes(result) < weight_bytes(quantized)
-        assert error(run(quantized), run(result)) < 1e-2
+    quantized, _ = narrow(original, quantize="int4", target=target)
+    result, report = narrow(quantized, quantize="int8", dtype="float16", target=target)
+    assert report.warnings[0].startswith("nothing was quantized")
+    assert (weight_bytes(result) < weight_bytes(quantized)) == is_narrowed
+    assert error(run(quantized), run(result)) < 1e-2
 
 
 @pytest.mark.parametrize("weights", ["inline", "external"])
@@ -169,6 +208,7 @@ def test_a_saved_file_holds_what_the_proto_does(weights, tmp_path):
     ("options", "message"),
     [
         ({}, 'opset=21.*target="onnxruntime"'),
+        ({"opset": 28}, "onnxruntime has no DequantizeLinear from opset 28 on"),
         ({"opset": 21, "block_size": 48}, "power of two from 16 to 256, and not 48"),
         ({"opset": 21, "keep_layers": ["lm_head"]}, 'no node or weight "lm_head"'),
         ({"opset": 21, "exact": True}, "rules out"),

@@ -13,7 +13,7 @@ from fastsim.options.readers import Path, Shape
 __all__ = ["OPTIONS", "Options", "Path", "Request", "Shape", "Weights"]
 
 _LOSSY = ("dtype", "quantize", "io_types")
-_NEEDS = {"block_size": ["quantize"], "calibrate": ["quantize"], "keep_layers": ["dtype", "quantize"]}
+_NEEDS = {"block_size": ["quantize"], "calibrate": ["dtype", "quantize"], "keep_layers": ["dtype", "quantize"]}
 
 
 class Request(SimpleNamespace):
@@ -69,6 +69,9 @@ class Request(SimpleNamespace):
         for name, needed in _NEEDS.items():
             if self._is_set(name) and not any(map(self._is_set, needed)):
                 raise OptionError(f"{self.spell(name)} does nothing without {' or '.join(map(self.spell, needed))}")
+        if self.calibrate and not self.quantize and self.dtype != "float16":
+            needed = [self.spell("dtype", ["float16"]), self.spell("quantize")]
+            raise OptionError(f"{self.spell('calibrate')} does nothing without {' or '.join(needed)}")
         if self.reuse_weights and self.weights == "inline":
             raise OptionError(
                 f"weights cannot be both reused in their data files ({self.spell('reuse_weights')}) "

@@ -106,7 +106,7 @@ class Options(TypedDict, total=False):
     ]
     calibrate: Annotated[
         bool | Path | Mapping[str, Any] | None,
-        Option(NARROWING, "quantize after a run on these inputs, or on generated ones", read.samples, "[FILE.npz]"),
+        Option(NARROWING, "measure first, on these inputs or on generated ones", read.samples, "[FILE.npz]"),
     ]
     keep_layers: Annotated[
         Names, Option(NARROWING, "spare these nodes or weights; * matches any text", read.names, "NAME...")

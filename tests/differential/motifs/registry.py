@@ -16,7 +16,7 @@ def motif(weight):
 def grow(b):
     """Adds one motif and returns its result."""
     while True:
-        chosen = b.choice(MOTIFS)
+        chosen = b.choice(b.draft.motifs)
         # Several tries, or the motifs with many conditions would hardly ever appear.
         for _ in range(3):
             if result := b.attempt(chosen):

@@ -1,8 +1,9 @@
 //! Other types for the model's inputs and outputs. The Casts that this adds often cancel those of `dtype`.
 
 use super::CONVERT_INTERFACE;
-use super::retype::{cast_for, declare_output, set_dtype};
-use crate::ir::{DType, Definition, Graph, Role, ScopeId, Tensor, User, Value, ValueId};
+use super::retype::{cast_for, declare_output, set_dtype, set_result_type};
+use crate::Options;
+use crate::ir::{DType, Definition, Graph, NodeId, Op, Role, ScopeId, Tensor, User, Value, ValueId};
 use crate::report::Report;
 use crate::rewrite::Ledger;
 
@@ -42,22 +43,36 @@ fn convert_port(graph: &mut Graph, id: ValueId, from: DType, to: DType) {
     }
 }
 
+/// The Cast that only takes a float back to the type that an output had.
+fn final_cast(output: Value) -> Option<NodeId> {
+    let cast = output.produced_by(Op::Cast).ok().filter(|_| output.readers().next().is_none())?;
+    (cast.input(0).dtype().ok()?.is_float() && output.dtype().ok()?.is_float()).then_some(cast.id)
+}
+
 /// Whether a use is as indices that may be of the type `to` as they are.
 fn takes_any_index(value: Value, user: User, slot: usize, to: DType) -> bool {
     let are_indices = |node| value.graph.node(node).op().role(slot) == Some(Role::Indices);
     matches!(to, DType::I32 | DType::I64) && matches!(user, User::Node(node) if are_indices(node))
 }
 
-pub fn convert_interface(graph: &mut Graph, io_types: &[(DType, DType)], ledger: &mut Ledger, report: &mut Report) {
+pub fn convert_interface(graph: &mut Graph, options: &Options, ledger: &mut Ledger, report: &mut Report) {
     // All are found first, so that two types can change places.
-    let changes: Vec<_> = io_types.iter().map(|&(from, to)| (from, to, ports_of(graph, from))).collect();
+    let changes: Vec<_> = options.io_types.iter().map(|&(from, to)| (from, to, ports_of(graph, from))).collect();
     for (from, to, ports) in changes {
         if ports.is_empty() {
             report.warnings.push(format!("no input or output is a tensor of {from}"));
         }
         for port in ports.into_iter().filter(|_| from != to) {
             let subject = |graph: &Graph| format!("{:?}", graph.value(port).name());
-            ledger.edit(graph, &CONVERT_INTERFACE, subject, |graph| convert_port(graph, port, from, to));
+            // A result that `dtype` has widened is not rounded to its former type on the way.
+            let cast = final_cast(graph.value(port)).filter(|_| options.dtype.is_some() && to.is_float());
+            ledger.edit(graph, &CONVERT_INTERFACE, subject, |graph| {
+                if let Some(cast) = cast {
+                    set_result_type(graph, cast, to);
+                    set_dtype(graph, port, to);
+                }
+                convert_port(graph, port, from, to);
+            });
         }
     }
 }

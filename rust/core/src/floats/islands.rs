@@ -5,9 +5,10 @@
 
 use rustc_hash::FxHashMap;
 
-use super::Ranges;
+use super::flow::{exponent, goes_to_log, is_only_squared};
 use super::masks::{Scores, is_flag};
 use super::sites::{Hold, Read, Site};
+use super::{Ranges, poles};
 use crate::ir::{DType, Graph, Node, Op, Role, Trait, Value, ValueId};
 use crate::ops::precision::{is_outer_product, passes_errors};
 use crate::weights::{Float, ValueRange};
@@ -32,32 +33,37 @@ struct Planner<'a> {
     ranges: &'a Ranges,
     target: DType,
     float: Float,
-    scores: Scores,
+    scores: &'a Scores,
     dangers: FxHashMap<ValueId, (Risk, Hold)>,
 }
 
 /// Gives a hold to each site that cannot take `target`.
-pub fn plan(graph: &Graph, sites: &mut [Site], ranges: &Ranges, target: DType, float: Float) {
+pub fn plan(graph: &Graph, sites: &mut [Site], ranges: &Ranges, scores: &Scores, target: DType, float: Float) {
     let mut precise = FxHashMap::default();
     for site in sites.iter().filter(|site| magnifies_errors(site)) {
         precise.extend(site.reads.iter().filter_map(|read| Some((read.value, site.hold?))));
     }
-    let scores = Scores::find(sites);
     let mut planner = Planner { graph, ranges, target, float, scores, dangers: FxHashMap::default() };
     // Only a loop needs another round. Risks never fall, so this ends.
-    while sites.iter_mut().fold(false, |has_changed, site| planner.forwards(site) | has_changed) {}
+    let mut forwards = |sites: &mut [Site]| {
+        while sites.iter_mut().fold(false, |has_changed, site| planner.forwards(site) | has_changed) {}
+    };
+    forwards(sites);
     while sites.iter_mut().rev().fold(false, |has_changed, site| backwards(graph, site, &mut precise) | has_changed) {}
+    // A mask that has been held keeps its huge numbers.
+    forwards(sites);
 }
 
 fn magnifies_errors(site: &Site) -> bool {
-    matches!(site.hold, Some(Hold::Angles | Hold::Coordinates | Hold::Quantized | Hold::Sizes))
+    use Hold::*;
+    matches!(site.hold, Some(Angles | AttentionMask | Coordinates | Poles | Quantized | Sizes))
 }
 
 /// Holds a site whose result must be `precise`, and asks the same of what it reads. Says whether that was news.
 fn backwards(graph: &Graph, site: &mut Site, precise: &mut FxHashMap<ValueId, Hold>) -> bool {
     let (node, known) = (graph.node(site.node), precise.len());
     if let Some(&hold) = site.gives.iter().find_map(|value| precise.get(value))
-        && passes_errors(node)
+        && (passes_errors(node) || node.op().is(Trait::Softmax))
     {
         site.hold.get_or_insert(hold);
         site.reads.iter().for_each(|read| _ = precise.entry(read.value).or_insert(hold));
@@ -65,13 +71,9 @@ fn backwards(graph: &Graph, site: &mut Site, precise: &mut FxHashMap<ValueId, Ho
     precise.len() > known
 }
 
-/// The exponent of a Pow, if it is one number, and 2 for a value times itself.
-fn exponent(node: Node) -> Option<f64> {
-    match node.op() {
-        Op::Mul => (node.input(0) == node.input(1)).then_some(2.0),
-        Op::Pow => node.input(1).scalar().ok().map(|number| number.to_f64()),
-        _ => None,
-    }
+
+fn sums_products(op: Op) -> bool {
+    matches!(op, Op::Conv | Op::Einsum | Op::Gemm | Op::MatMul)
 }
 
 /// Whether the node takes the mean, or subtracts it, ahead of the squares of a norm. Kept with them, the norm stays
@@ -110,7 +112,7 @@ impl Planner<'_> {
         let node = self.graph.node(site.node);
         let read = site.reads.iter().filter_map(|&read| self.danger_of(site, read)).max();
         let own =
-            self.unfit_fill(site, node).or_else(|| self.own_danger(site, node).filter(|_| self.float == Float::Half));
+            self.unfit_fill(site).or_else(|| self.own_danger(site, node).filter(|_| self.float == Float::Half));
         let hold = read.or(own).map(|(_, hold)| hold);
         let passed = read.and_then(|(risk, hold)| Some((self.passed_on(site, node, risk)?, hold)));
         (hold, passed.max(own).filter(|_| !site.op.is(Trait::Bounded) && !site.op.is(Trait::Attention)))
@@ -135,6 +137,14 @@ impl Planner<'_> {
             (_, Pow) if exponent(node).is_none_or(|exponent| exponent.abs() > 1.0) => overflow,
             (_, Mul) if exponent(node).is_some() => overflow,
             (_, ReduceMean | Sub) if centres_a_norm(node) => overflow,
+            (_, op) if sums_products(op) && is_only_squared(node.output()) => overflow,
+            (_, ScatterElements | ScatterND) if node.text_or("reduction", "none") == "add" => overflow,
+            (Some(Hold::Poles), _) if poles::is_near(node) => Some((Risk::Scale, Hold::Poles)),
+            // Before opset 11 its bounds are attributes.
+            (_, Clip) if ["min", "max"].iter().any(|it| node.float(it).is_some_and(|it| self.is_tiny(it.into()))) => {
+                Some((Risk::Scale, Hold::SmallConstant))
+            }
+            (Some(_), _) if self.has_huge_mask(site) => Some((Risk::Wide, Hold::WideMask)),
             _ if self.scores.applies_given_mask(self.graph, site, self.target) => Some((Risk::Wide, Hold::GivenMask)),
             _ => None,
         }
@@ -175,7 +185,8 @@ impl Planner<'_> {
             || is_flag(self.graph.value(read.value)) && site.reads.iter().any(|&it| self.is_mask(site, it));
         match danger.0 {
             Risk::Count if makes_mask() => None,
-            Risk::Count | Risk::Scale | Risk::Wide if is_layer() => None,
+            Risk::Count if is_layer() => None,
+            Risk::Scale | Risk::Wide if is_layer() && !self.is_filter_bank(site) => None,
             _ => Some(danger),
         }
     }
@@ -189,23 +200,39 @@ impl Planner<'_> {
             .is_some_and(|range| self.scores.is_mask(self.graph, site, read.slot, range, self.float.largest()))
     }
 
-    fn unfit_fill(&self, site: &Site, node: Node) -> Danger {
-        let fill = (site.op == Op::ConstantOfShape).then(|| node.fill_value().fill())??.to_f64();
-        let range = ValueRange { lowest: fill.min(0.0), highest: fill.max(0.0), has_non_finite: false };
-        if fill.is_finite() && fill.abs() > self.float.largest() {
-            let is_mask = self.scores.is_mask(self.graph, site, 0, range, self.float.largest());
+    /// Whether the site makes scores with a mask that has to be clamped for float16.
+    fn has_huge_mask(&self, site: &Site) -> bool {
+        let mut constants = site.reads.iter().filter_map(|&read| self.range(read)).chain(site.fill(self.graph));
+        self.scores.come_from(site) && constants.any(|range| range.lowest < -self.float.largest())
+    }
+
+    /// Whether a layer takes sums in which nothing cancels, as a filter bank does of a power spectrum.
+    fn is_filter_bank(&self, site: &Site) -> bool {
+        let is_positive = |read: &Read| read.slot < 2 && self.range(*read).is_some_and(|range| range.lowest >= 0.0);
+        sums_products(site.op)
+            && (site.reads.iter().any(is_positive) || goes_to_log(self.graph.node(site.node).output()))
+    }
+
+    fn unfit_fill(&self, site: &Site) -> Danger {
+        let fill = site.fill(self.graph)?;
+        if fill.magnitude() > self.float.largest() {
+            let is_mask = self.scores.is_mask(self.graph, site, 0, fill, self.float.largest());
             return (!is_mask).then_some((Risk::Beyond, Hold::LargeConstant));
         }
-        (fill != 0.0 && fill.abs() < self.float.smallest_normal()).then_some((Risk::Scale, Hold::SmallConstant))
+        self.is_tiny(fill.magnitude()).then_some((Risk::Scale, Hold::SmallConstant))
+    }
+
+    fn is_tiny(&self, number: f64) -> bool {
+        number != 0.0 && number.abs() < self.float.smallest_normal()
     }
 
     fn unfit_constant(&self, site: &Site, read: Read) -> Danger {
-        let (magnitude, smallest) = (self.range(read)?.magnitude(), self.float.smallest_normal());
+        let magnitude = self.range(read)?.magnitude();
         if magnitude > self.float.largest() {
             return (!self.is_mask(site, read)).then_some((Risk::Beyond, Hold::LargeConstant));
         }
         let value = self.graph.value(read.value);
-        let is_tiny = |number: f64| number != 0.0 && number.abs() < smallest;
+        let is_tiny = |number| self.is_tiny(number);
         let is_lost = match site.op_for(read.slot) {
             Op::Div if read.slot == 1 && value.constant().is_ok_and(|divisor| divisor.count() <= 1 << 16) => {
                 value.constant().and_then(|divisor| divisor.floats()).is_ok_and(|all| all.into_iter().any(is_tiny))

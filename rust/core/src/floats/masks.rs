@@ -2,8 +2,9 @@
 
 use rustc_hash::FxHashSet;
 
+use super::flow::{carries, ends};
 use super::sites::{Read, Site};
-use crate::ir::{DType, Graph, Op, Role, Trait, Value, ValueId};
+use crate::ir::{DType, Graph, Node, Op, Role, Trait, Value, ValueId};
 use crate::weights::ValueRange;
 
 /// Exporters mask scores with this, or with anything lower.
@@ -11,6 +12,11 @@ const MASKED: f64 = -1e4;
 /// Only the end of a type's range is this large.
 const EXTREME: f64 = 1e38;
 const MAX_STEPS: usize = 16;
+
+/// Whether a constant has numbers that are as low as those of a mask.
+pub fn is_mask_like(constant: ValueRange) -> bool {
+    constant.lowest <= MASKED || constant.has_non_finite
+}
 
 /// The scores from which the greatest are picked, and the terms that they are made of.
 pub struct Scores(FxHashSet<ValueId>);
@@ -38,7 +44,7 @@ impl Scores {
         scores
     }
 
-    fn come_from(&self, site: &Site) -> bool {
+    pub fn come_from(&self, site: &Site) -> bool {
         site.gives.iter().any(|value| self.0.contains(value))
     }
 
@@ -76,15 +82,19 @@ impl Scores {
     }
 }
 
+/// Whether the value goes into the scores of a Softmax or of an attention without passing a layer.
+pub fn goes_to_scores(value: Value) -> bool {
+    let passes = |node: Node, slot| {
+        let op = node.op();
+        passes_masks(op) || matches!(op, Op::Div | Op::Mul | Op::Sub) || op.role(slot) == Some(Role::Addend)
+    };
+    let reads_scores = |(node, slot): (Node, usize)| node.op().is(Trait::Softmax) || node.op().role(slot) == Some(Role::Mask);
+    ends(value, passes).into_iter().flatten().any(reads_scores)
+}
+
 /// The value whose elements were only moved to make this one.
 fn source(value: Value) -> Value {
-    let earlier = |value: &Value<'_>| {
-        value
-            .any_producer()
-            .filter(|node| node.op().only_moves() || node.op() == Op::Cast)?
-            .optional_input(0)
-            .map(|it| it.id)
-    };
+    let earlier = |value: &Value<'_>| Some(value.any_producer().filter(|&node| carries(node))?.optional_input(0)?.id);
     let steps = std::iter::successors(Some(value), |value| earlier(value).map(|id| value.graph.value(id)));
     steps.take(MAX_STEPS).last().unwrap_or(value)
 }

@@ -2,9 +2,15 @@
 //!
 //! This decides and edits the graph. The weights stay references, and are converted while they are saved.
 
+mod attention;
+mod calibration;
+mod flow;
+mod inputs;
 mod interface;
 mod islands;
+mod magnitudes;
 mod masks;
+mod poles;
 mod ranges;
 mod retype;
 mod sites;
@@ -14,23 +20,27 @@ use std::collections::BTreeMap;
 use indexmap::IndexSet;
 
 pub use self::interface::convert_interface;
+use self::masks::Scores;
+pub use self::masks::{goes_to_scores, is_mask_like};
 pub use self::ranges::Ranges;
+pub use self::retype::converted;
 use self::sites::{Hold, Site};
-use crate::ir::{DType, Graph, NodeId, Op, ValueId};
+use crate::ir::{DType, Graph, Model, NodeId, Op, Value, ValueId};
 use crate::options::Exclusions;
 use crate::report::{Report, some_of};
 use crate::rewrite::{Ledger, Rule};
 use crate::targets::Target;
-use crate::{Options, Result};
+use crate::{Host, Options, Result};
 
 pub static CONVERT_FLOATS: Rule =
     Rule::pass("convert-floats", "Give weights and arithmetic another type of floats").lossy();
 pub static CONVERT_INTERFACE: Rule = Rule::pass("convert-interface", "Give inputs and outputs other types").lossy();
 
-/// For a graph whose values have their facts. Afterwards they need to be inferred anew.
+/// For a model whose values have their facts. Afterwards they need to be inferred anew.
 pub fn convert(
-    graph: &mut Graph,
+    model: &mut Model,
     options: &Options,
+    host: &dyn Host,
     excluded: &Exclusions,
     ranges: &mut Ranges,
     ledger: &mut Ledger,
@@ -41,17 +51,32 @@ pub fn convert(
     else {
         return Ok(());
     };
-    let mut sites = Vec::new();
+    let (graph, mut sites) = (&model.graph, Vec::new());
     sites::collect(graph.main(), excluded, Target::of(options), &mut sites);
     let may_not_fit = |&value: &ValueId| graph.value(value).dtype().is_ok_and(|own| !own.fits_in(target));
     ranges.scan(graph, sites.iter().flat_map(|site| &site.reads).map(|read| read.value).filter(may_not_fit))?;
-    islands::plan(graph, &mut sites, ranges, target, float);
+    let scores = Scores::find(&sites);
+    if target == DType::F16 {
+        let measured = if options.calibrate { calibration::measure(model, &sites, host)? } else { Default::default() };
+        magnitudes::hold_unfit(graph, &mut sites, ranges, &scores, &measured)?;
+    }
+    islands::plan(graph, &mut sites, ranges, &scores, target, float);
+    if target == DType::F16 {
+        inputs::hold_raw(graph, &mut sites, &wide_inputs(graph, options));
+    }
     report.notes.extend(held_nodes(graph, &sites, target));
     if retype::is_needed(graph, &sites, target) {
         let subject = |_: &Graph| format!("the change to {target}");
-        ledger.edit(graph, &CONVERT_FLOATS, subject, |graph| retype::retype(graph, &sites, ranges, target));
+        ledger.edit(&mut model.graph, &CONVERT_FLOATS, subject, |graph| retype::retype(graph, &sites, ranges, target));
     }
     Ok(())
+}
+
+/// The inputs that callers will feed in other floats than float16.
+fn wide_inputs(graph: &Graph, options: &Options) -> Vec<ValueId> {
+    let fed_as = |own: DType| options.io_types.iter().find(|pair| pair.0 == own).map_or(own, |pair| pair.1);
+    let is_wide = |input: &Value| input.dtype().is_ok_and(|own| own.is_float() && fed_as(own) != DType::F16);
+    graph.main().inputs().filter(is_wide).map(|input| input.id).collect()
 }
 
 /// A sentence for each reason for which nodes do not take `target`.

@@ -3,8 +3,8 @@
 use indexmap::IndexMap;
 use rustc_hash::FxHashMap;
 
-use super::Ranges;
 use super::sites::{Hold, Site};
+use super::{Ranges, attention};
 use crate::ir::{
     Attribute, AttributeValue, DType, Declaration, Definition, Elements, Fact, Graph, NodeId, Op, Operation, Place,
     ScopeId, Tensor, User, ValueId, suffixed,
@@ -63,6 +63,9 @@ pub fn retype(graph: &mut Graph, sites: &[Site], ranges: &Ranges, target: DType)
         }
         cast_for(graph, id, &wants);
     }
+    for site in sites.iter().filter(|site| site.is_parameter && site.op == Op::Attention) {
+        attention::fit_mask(graph, site.node, site.reads[0].slot);
+    }
 }
 
 fn own(graph: &Graph, value: ValueId) -> DType {
@@ -88,7 +91,7 @@ pub fn declare_output(graph: &mut Graph, scope: ScopeId, slot: usize, dtype: DTy
 }
 
 /// For the operators whose result does not take the type of an input.
-fn set_result_type(graph: &mut Graph, id: NodeId, dtype: DType) {
+pub fn set_result_type(graph: &mut Graph, id: NodeId, dtype: DType) {
     use Op::*;
     let node = graph.node(id);
     let (name, value) = match node.op() {
@@ -156,7 +159,7 @@ fn add_cast(graph: &mut Graph, place: Place, source: ValueId, dtype: DType) -> V
 pub fn cast_for(graph: &mut Graph, id: ValueId, wants: &[Want]) {
     let value = graph.value(id);
     let (own, name) = (value.dtype(), value.name().clone());
-    let early = value.any_producer().map_or(Place::Start(value.scope().id), |node| Place::After(node.id));
+    let early = value.place_after_producer();
     let mut casts = FxHashMap::default();
     let mut renamed = Vec::new();
     for &(user, slot, dtype) in wants.iter().filter(|want| Ok(want.2) != own) {

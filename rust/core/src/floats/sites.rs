@@ -2,12 +2,14 @@
 
 use smallvec::SmallVec;
 
-use crate::ir::{DType, Node, NodeId, Op, Role, Scope, Trait, User, Value, ValueId};
+use super::poles;
+use crate::ir::{DType, Graph, Node, NodeId, Op, Role, Scope, Trait, User, Value, ValueId};
 use crate::ops::control::Layout;
 use crate::ops::precision::Magnifier;
 use crate::ops::schema::{history, in_force};
 use crate::options::Exclusions;
 use crate::targets::Target;
+use crate::weights::ValueRange;
 
 /// A node, the parameters of one, or one value's way into or out of a subgraph.
 pub struct Site {
@@ -30,6 +32,12 @@ impl Site {
     pub fn values(&self) -> impl Iterator<Item = ValueId> {
         self.reads.iter().map(|read| read.value).chain(self.gives.iter().copied())
     }
+
+    /// The number that a ConstantOfShape repeats, as if it were a constant that the site reads.
+    pub fn fill(&self, graph: &Graph) -> Option<ValueRange> {
+        let fill = (self.op == Op::ConstantOfShape).then(|| graph.node(self.node).fill_value().fill())??;
+        Some(ValueRange::of(fill.to_f64()))
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -48,11 +56,17 @@ pub enum Hold {
     Quantized,
     LargeConstant,
     SmallConstant,
+    Measured,
+    Estimated,
     Overflow,
+    Poles,
+    RawInput,
     Sizes,
     Angles,
     Coordinates,
     GivenMask,
+    AttentionMask,
+    WideMask,
     Widened,
     Runtime(&'static str),
 }
@@ -64,15 +78,21 @@ impl Hold {
             Self::Asked => "they were to be kept",
             Self::AfterAsked => "they carry on the result of a node that was to be kept",
             Self::Unknown => "their operator or a type is unknown, or they work on sequences or on bits",
-            Self::NoHalves => "their operator takes no float16 at this opset",
+            Self::NoHalves => "no float16 is known to be safe and to run for their operator at this opset",
             Self::Quantized => "they belong to quantized arithmetic",
             Self::LargeConstant => "a constant that they depend on is too large",
             Self::SmallConstant => "a constant that they depend on is too small",
             Self::Overflow => "squares, sums and exponentials overflow, as in a written-out norm",
+            Self::Measured => "calibration saw a value near the limits of float16",
+            Self::Estimated => "weights and factors are large enough to make a value overflow",
+            Self::Poles => "they lead to a logarithm, or to a root of or a division by a difference",
+            Self::RawInput => "they take an input to an output, or to a node that stays",
             Self::Sizes => "they compute on sizes, positions or counts",
             Self::Angles => "they compute angles, as of a rotary embedding",
             Self::Coordinates => "they compute coordinates, scales or numbers that are rounded",
             Self::GivenMask => "they apply a mask that is an input, and may hold the lowest float",
+            Self::AttentionMask => "they make the mask of an Attention",
+            Self::WideMask => "they apply a mask that stays in float32",
             Self::Widened => "the model itself widens their input",
             Self::Runtime(reason) => reason,
         }
@@ -130,38 +150,44 @@ fn input(node: Node, slot: usize) -> Option<Read> {
 
 fn of_node(node: Node, target: &Target) -> Vec<Site> {
     let op = node.op();
-    let is_parameter = |read: &Read| op.role(read.slot) == Some(Role::Setting);
+    // These have a type of their own. That of a mask is made to fit afterwards.
+    let hold_apart = |read: &Read| match op.role(read.slot)? {
+        Role::Setting => Some(Hold::Coordinates),
+        Role::Mask if op == Op::Attention => Some(Hold::AttentionMask),
+        _ => None,
+    };
     let is_statistic = |slot: usize| op.is(Trait::Statistics) && (slot == 1 || slot == 2);
-    let (parameters, reads) =
-        (0..node.input_slots().len()).filter_map(|slot| input(node, slot)).partition(is_parameter);
+    let (parameters, reads): (Vec<_>, _) =
+        (0..node.input_slots().len()).filter_map(|slot| input(node, slot)).partition(|read| hold_apart(read).is_some());
     let gives = (0..node.output_slots().len()).filter(|&slot| !is_statistic(slot));
     let gives = gives.filter_map(|slot| node.optional_output(slot)).collect();
-    let parameters = Site { is_parameter: true, ..site(node, op, parameters, Vec::new(), Some(Hold::Coordinates)) };
-    vec![
-        parameters,
-        site(node, op, reads, gives, (target.fails_in_half)(node).map(Hold::Runtime).or_else(|| hold_of(node))),
-    ]
+    let parameter = |read| Site { is_parameter: true, ..site(node, op, vec![read], Vec::new(), hold_apart(&read)) };
+    let hold = (target.fails_in_half)(node).map(Hold::Runtime).or_else(|| hold_of(node));
+    parameters.into_iter().map(parameter).chain([site(node, op, reads, gives, hold)]).collect()
 }
 
 /// What holds a node back whatever it reads.
 fn hold_of(node: Node) -> Option<Hold> {
-    let signature = || in_force(history(node.op_type()), node.opset()).filter(|_| node.domain().is_empty());
-    let lacks_half = || signature().is_some_and(|it| it.takes(DType::F32) && !it.takes(DType::F16));
-    Some(match node.op() {
-        op if op == Op::Unknown || op.is(Trait::Opaque) => Hold::Unknown,
-        Op::DequantizeLinear if node.opset() >= 19 && node.input(0).constant().is_ok() => return None,
-        op if op.is(Trait::Quantized) => Hold::Quantized,
-        op if op.is(Trait::Grows) && !op.is_light() => Hold::Overflow,
-        op if op.is(Trait::Samples) => Hold::Coordinates,
-        Op::Range => Hold::Sizes,
-        Op::OneHot => return None,
-        op if op.is(Trait::LacksHalf) || lacks_half() => Hold::NoHalves,
-        _ => match Magnifier::at(node, 0)? {
-            Magnifier::Angle => Hold::Angles,
-            Magnifier::WholeNumber => Hold::Coordinates,
-            _ => return None,
-        },
+    Some(match (node.op(), Magnifier::at(node, 0)) {
+        (op, _) if op == Op::Unknown || op.is(Trait::Opaque) => Hold::Unknown,
+        (Op::DequantizeLinear, _) if node.opset() >= 19 && node.input(0).constant().is_ok() => return None,
+        (op, _) if op.is(Trait::Quantized) => Hold::Quantized,
+        (op, _) if op.is(Trait::Grows) => Hold::Overflow,
+        (op, _) if op.is(Trait::Samples) => Hold::Coordinates,
+        (Op::Range, _) => Hold::Sizes,
+        (_, Some(Magnifier::Angle)) => Hold::Angles,
+        (op, Some(Magnifier::WholeNumber)) if op != Op::OneHot => Hold::Coordinates,
+        _ if poles::is_near(node) => Hold::Poles,
+        _ if takes_half(node) => return None,
+        _ => Hold::NoHalves,
     })
+}
+
+fn takes_half(node: Node) -> bool {
+    let signature = in_force(history(node.op_type()), node.opset()).filter(|_| node.domain().is_empty());
+    let is_barred = signature.is_some_and(|it| it.takes(DType::F32) && !it.takes(DType::F16));
+    // onnxruntime's Scatters have no reduction in float16.
+    node.op().is(Trait::Half) && !is_barred && node.text_or("reduction", "none") == "none"
 }
 
 /// A site for each result of an If, and for each value that a Loop or a Scan carries, scans or stacks.

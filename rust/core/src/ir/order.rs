@@ -34,6 +34,11 @@ impl Value<'_> {
             _ => Place::Start(self.scope().id),
         }
     }
+
+    /// The first place at which a new node can read this value.
+    pub fn place_after_producer(self) -> Place {
+        self.any_producer().map_or(Place::Start(self.scope().id), |node| Place::After(node.id))
+    }
 }
 
 impl Graph {

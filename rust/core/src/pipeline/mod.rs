@@ -119,6 +119,7 @@ impl<'a> Run<'a> {
                 self.converge_built_in(budget, &[])?;
             }
         } else {
+            narrowing.into_iter().for_each(|narrowing| narrowing.pass_over(&mut self.report));
             dce::remove_dead_code(&mut self.model.graph, &mut self.ledger);
             interface::declare_outputs(&mut self.model, options, host)?;
         }

@@ -24,7 +24,12 @@ impl<'a> Narrowing<'a> {
     pub fn new(model: &Model, options: &'a Options, host: &'a dyn Host) -> Result<Self> {
         let mut this = Self { options, host, excluded: Exclusions::new(&options.keep_layers) };
         this.excluded.look_at(model);
-        this.validate(options.opset.unwrap_or(model.graph.opset)).map(|()| this)
+        this.validate(model, options.opset.unwrap_or(model.graph.opset)).map(|()| this)
+    }
+
+    /// For a model that has no opset to convert it at, and needs none.
+    pub fn pass_over(self, report: &mut Report) {
+        report.warnings.push("the model has no standard operators, so its types stay as they are".into());
     }
 
     /// Narrows a model whose values have their facts. Afterwards they need to be inferred anew.
@@ -34,23 +39,33 @@ impl<'a> Narrowing<'a> {
             let option = self.host.phrase("{keep_layers}");
             return Err(Error::Option(format!("{option}: the model has no node or weight {pattern:?}")));
         }
-        self.validate(model.graph.opset)?;
-        let measured = if self.options.calibrate { quantize::measure(model, self.host)? } else { Default::default() };
+        self.validate(model, model.graph.opset)?;
+        let is_measured = self.options.calibrate && self.options.quantize.is_some();
+        let measured = if is_measured { quantize::measure(model, self.host)? } else { Default::default() };
         let ranges = &mut Ranges::default();
-        floats::convert(&mut model.graph, self.options, &self.excluded, ranges, ledger, report)?;
+        floats::convert(model, self.options, self.host, &self.excluded, ranges, ledger, report)?;
         quantize::quantize(model, self.options, &self.excluded, ranges, &measured, ledger, report)?;
-        floats::convert_interface(&mut model.graph, &self.options.io_types, ledger, report);
+        floats::convert_interface(&mut model.graph, self.options, ledger, report);
         Ok(())
     }
 
-    fn validate(&self, opset: i64) -> Result<()> {
+    fn validate(&self, model: &Model, opset: i64) -> Result<()> {
         let (quantizes, block) = (self.options.quantize.is_some(), self.options.block_size);
         let phrase = |sentence| self.host.phrase(sentence);
-        let cause = if quantizes && opset < BLOCKED_OPSET && Target::of(self.options).quantized != Quantized::NBits {
+        let mut nodes = model.roots().flat_map(|root| model.graph.scope(root).all_nodes());
+        let needs_opset = nodes.any(|node| node.domain().is_empty());
+        let target = Target::of(self.options);
+        let needs_blocks = needs_opset && quantizes && target.quantized != Quantized::NBits;
+        let cause = if needs_opset && opset == 0 {
+            "types cannot be changed, since the model uses standard operators but imports no standard opset".into()
+        } else if needs_blocks && opset < BLOCKED_OPSET {
             let remedy =
                 phrase("add {opset=21} for standard ONNX, or {target=onnxruntime} for that runtime's operators");
             format!("opset {opset} has no weights in blocks; {remedy}")
-        } else if !(OLDEST_OPSET..=NEWEST_OPSET).contains(&opset) {
+        } else if let Some(lost) = quantize::blocks_lost_at(target).filter(|&lost| needs_blocks && opset >= lost) {
+            let remedy = phrase("add {opset=21}, or {target=onnxruntime} for that runtime's operators");
+            format!("{} has no DequantizeLinear from opset {lost} on; {remedy}", target.title)
+        } else if needs_opset && !(OLDEST_OPSET..=NEWEST_OPSET).contains(&opset) {
             let remedy = phrase("{opset} converts a model first");
             format!("types can be changed from opset {OLDEST_OPSET} to {NEWEST_OPSET}, and not at {opset}; {remedy}")
         } else if quantizes && !(block.is_power_of_two() && (MIN_BLOCK..=MAX_BLOCK).contains(&block)) {

@@ -23,7 +23,7 @@ pub fn measure(model: &Model, host: &dyn Host) -> Result<MeanSquares> {
         let trailing = if node.input(slot).rank() == Ok(1) { 0 } else { summed_from_end(node, slot) };
         let statistic = Statistic::Shares { channels, trailing };
         (reader.role != Use::Table)
-            .then_some((weight, Probe { reader: node.id, value: node.input(slot).id, statistic }))
+            .then_some((weight, Probe { reader: Some(node.id), value: node.input(slot).id, statistic }))
     };
     let found = readers::find(graph);
     let alike = found

@@ -10,7 +10,7 @@ mod write;
 use indexmap::IndexMap;
 
 pub use self::calibration::{MeanSquares, measure};
-pub use self::plan::BLOCKED_OPSET;
+pub use self::plan::{BLOCKED_OPSET, blocks_lost_at};
 use self::plan::{NOT_FINITE, Settings};
 use self::readers::Use;
 use crate::floats::Ranges;
@@ -18,7 +18,7 @@ use crate::ir::{DType, Graph, Model, Name, Op, OpsetImport};
 use crate::options::{Exclusions, Quantize};
 use crate::report::{Report, some_of};
 use crate::rewrite::{Ledger, Rule};
-use crate::targets::{Quantized, Target};
+use crate::targets::Target;
 use crate::weights::Bits;
 use crate::{Options, Result};
 
@@ -48,7 +48,7 @@ pub fn quantize(
     let settings = Settings {
         bits,
         block: options.block_size,
-        has_runtime_operators: Target::of(options).quantized == Quantized::NBits,
+        target: Target::of(options),
         excluded,
         measured,
         vocabulary: tables.filter_map(|(&id, _)| Some(graph.value(id).constant().ok()?.count())).max().unwrap_or(0),
@@ -64,7 +64,7 @@ pub fn quantize(
             }
         };
         let tensors = plan.tensors(weight, readers)?;
-        if tensors[0].dtype() == DType::U4 {
+        if matches!(tensors[0].dtype(), DType::I4 | DType::U4) {
             model.ir_version = model.ir_version.max(FOUR_BIT_IR_VERSION);
         }
         let subject = |_: &Graph| format!("the weight {name:?}");

@@ -7,6 +7,8 @@ use crate::ops::weights::summed_from_end;
 use crate::passes::open_scopes;
 
 const MAX_STEPS: usize = 8;
+/// Counted in elements, so that a weight is quantized whatever type it has been given.
+const MIN_ELEMENTS: u64 = 256;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Use {
@@ -54,7 +56,7 @@ fn read_as(node: Node, role: Use) -> Option<(ValueId, Reader)> {
         is_last_axis ^= relay.op() == Op::Transpose;
         weight = relay.input(0);
     }
-    let tensor = weight.constant().ok().filter(|tensor| tensor.dtype().is_float() && !tensor.is_small())?;
+    let tensor = weight.constant().ok().filter(|tensor| tensor.dtype().is_float() && tensor.count() >= MIN_ELEMENTS)?;
     let rank = tensor.dims().len();
     let is_matrix = rank == 2 || (rank > 2 && role != Use::Table);
     let reader = |dtype| Reader { node: node.id, role, axis: rank - 2 + usize::from(is_last_axis), dtype };

@@ -5,12 +5,13 @@ mod ncnn;
 mod onnxruntime;
 mod openvino;
 pub mod protected;
+mod tensorrt;
 
 use crate::Options;
 use crate::ir::{Known, Model, Node, Op, Tensor};
 use crate::rewrite::Rule;
 
-pub static ALL: &[&Target] = &[&onnxruntime::TARGET, &openvino::TARGET, &ncnn::TARGET];
+pub static ALL: &[&Target] = &[&onnxruntime::TARGET, &openvino::TARGET, &ncnn::TARGET, &tensorrt::TARGET];
 
 pub struct Target {
     /// As the user writes it.
@@ -19,6 +20,8 @@ pub struct Target {
     /// Operators that the runtime runs faster than what they stand for. The opset is raised for them, and no others.
     pub gains_by: &'static [Op],
     pub quantized: Quantized,
+    /// Whether it multiplies by quantized weights rightly only if their scales are float32.
+    pub needs_wide_scales: bool,
     /// Rules whose result the runtime runs worse, or wrongly.
     pub off: &'static [&'static str],
     /// Rules that run only for this target.
@@ -38,6 +41,8 @@ pub struct Target {
 pub enum Quantized {
     /// Behind a DequantizeLinear in blocks.
     Standard,
+    /// The same with signed codes and no zero points, for single matrices that the block divides.
+    Symmetric,
     /// In onnxruntime's own operators.
     NBits,
 }
@@ -48,6 +53,7 @@ const BASE: Target = Target {
     title: "",
     gains_by: &[],
     quantized: Quantized::Standard,
+    needs_wide_scales: false,
     off: &[],
     rules: &[],
     lost_kernels: &[],
@@ -61,6 +67,7 @@ static ANY: Target = Target {
     title: "onnxruntime",
     lost_kernels: onnxruntime::LOST_KERNELS,
     fails_in_half: onnxruntime::fails_in_half,
+    needs_wide_scales: true,
     ..BASE
 };
 

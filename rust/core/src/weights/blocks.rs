@@ -19,15 +19,17 @@ const LEAST_RANGE: f32 = 1e-30;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Bits {
-    /// Codes from 0 to 15, with a zero point for each block.
+    /// Codes from 0 to 15.
     Four,
-    /// Codes from 1 to 255, of which 128 is zero.
+    /// Codes from 1 to 255.
     Eight,
 }
 
 #[derive(Clone, Copy, Debug)]
 pub struct Scheme {
     pub bits: Bits,
+    /// Whether zero has the code 8 or 128 in every block. Otherwise each block has a zero point.
+    pub is_symmetric: bool,
     /// A multiple of 8, up to [`MAX_BLOCK`].
     pub block: usize,
     /// The format in which scales are stored.
@@ -41,6 +43,14 @@ impl Bits {
         match self {
             Self::Four => 4,
             Self::Eight => 8,
+        }
+    }
+
+    /// How many codes a symmetric grid has below zero for each above.
+    fn lean(self) -> f32 {
+        match self {
+            Self::Four => 8.0 / 7.0,
+            Self::Eight => 1.0,
         }
     }
 
@@ -149,16 +159,17 @@ impl<S: Simd> Lanes<S> {
         for &number in block {
             (low, high) = (simd.min_f32s(low, number), simd.max_f32s(high, number));
         }
-        if self.scheme.bits == Bits::Eight {
-            high = simd.max_f32s(high, simd.sub_f32s(nothing, low));
-            low = simd.sub_f32s(nothing, high);
+        if self.scheme.is_symmetric {
+            let lean = simd.splat_f32s(-self.scheme.bits.lean());
+            high = simd.max_f32s(high, simd.div_f32s(low, lean));
+            low = simd.mul_f32s(high, lean);
         }
         let range = simd.max_f32s(simd.sub_f32s(high, low), simd.splat_f32s(LEAST_RANGE));
         let middle = simd.mul_f32s(simd.add_f32s(low, high), simd.splat_f32s(-0.5));
         let spanning = simd.div_f32s(simd.splat_f32s(steps), range);
         let (first, last) = self.codes();
 
-        let (mut best_fit, mut best_zero) = (nothing, simd.splat_f32s((first + last).div_euclid(2.0)));
+        let (mut best_fit, mut best_zero) = (nothing, simd.splat_f32s(((first + last) / 2.0).ceil()));
         let mut best_scale = simd.div_f32s(range, simd.splat_f32s(steps));
         for &stretch in stretches {
             let per_step = simd.mul_f32s(spanning, simd.splat_f32s(stretch));
@@ -239,8 +250,9 @@ pub(super) mod tests {
     pub fn fit_block(scheme: Scheme, block: &[f32], importance: &[f32]) -> (Vec<u8>, f32, u8) {
         let (mut low, mut high) = block.iter().fold((0f32, 0f32), |(low, high), &x| (low.min(x), high.max(x)));
         let (first, last) = if scheme.bits == Bits::Four { (0.0, 15.0) } else { (1.0, 255.0) };
-        if scheme.bits == Bits::Eight {
-            (low, high) = (low.min(-high), high.max(-low));
+        if scheme.is_symmetric {
+            high = high.max(-low / scheme.bits.lean());
+            low = -high * scheme.bits.lean();
         }
         let range = (high - low).max(LEAST_RANGE);
         let spanning = (last - first) / range;
@@ -248,7 +260,7 @@ pub(super) mod tests {
             ((f64::from(x) * f64::from(per_step)).round_ties_even() as f32).clamp(first - zero, last - zero)
         };
         let (mut best_fit, mut best_scale, mut best_zero) =
-            (0.0, range / (last - first), ((first + last) / 2.0f32).floor());
+            (0.0, range / (last - first), ((first + last) / 2.0f32).ceil());
         for stretch in scheme.stretches() {
             let per_step = spanning * stretch;
             let zero =
@@ -269,6 +281,7 @@ pub(super) mod tests {
             Float::BFloat16 => half::bf16::from_f32(best_scale).to_f32().max(f32::MIN_POSITIVE),
             _ => best_scale.max(f32::MIN_POSITIVE),
         };
+        assert!(!scheme.is_symmetric || best_zero == ((first + last) / 2.0).ceil());
         let codes = block.iter().map(|&x| (level(x, 1.0 / scale, best_zero) + best_zero) as u8).collect();
         (codes, scale, best_zero as u8)
     }
@@ -276,8 +289,9 @@ pub(super) mod tests {
     pub fn schemes() -> impl Strategy<Value = Scheme> {
         let bits = prop::sample::select(&[Bits::Four, Bits::Eight][..]);
         let scales = prop::sample::select(&[Float::Half, Float::BFloat16, Float::Single][..]);
-        (bits, 4..7u32, scales, any::<bool>()).prop_map(|(bits, log, scales, is_thorough)| Scheme {
+        (bits, 4..7u32, scales, any::<[bool; 2]>()).prop_map(|(bits, log, scales, [is_thorough, is_symmetric])| Scheme {
             bits,
+            is_symmetric: is_symmetric || bits == Bits::Eight,
             block: 1 << log,
             scales,
             is_thorough,

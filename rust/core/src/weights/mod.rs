@@ -27,7 +27,7 @@ pub use float::Float;
 pub use layout::{Encoded, Layout};
 pub use permute::Permuted;
 pub use quantize::{Floats, Packing, Quantizer};
-pub use range_scan::{ValueRange, scan_ranges};
+pub use range_scan::{Sample, ValueRange, scan_ranges};
 pub use scale::Scaled;
 pub use scratch::Scratch;
 pub use source::{Source, Span};

@@ -20,6 +20,12 @@ pub struct ValueRange {
 }
 
 impl ValueRange {
+    pub fn of(number: f64) -> Self {
+        let mut range = Self::default();
+        range.include(number);
+        range
+    }
+
     pub fn magnitude(self) -> f64 {
         self.highest.max(-self.lowest)
     }
@@ -57,14 +63,46 @@ impl ValueRange {
     }
 }
 
+/// The magnitudes of some of a weight's finite numbers, from all over it.
+#[derive(Clone, Copy, Default)]
+pub struct Sample {
+    pub mean: f64,
+    pub rms: f64,
+    pub largest: f64,
+}
+
+impl Sample {
+    const RUNS: u64 = 15;
+    const RUN_LENGTH: u64 = 128;
+
+    pub fn of(data: &Data, float: Float) -> Result<Self> {
+        let (data, width) = (in_any_order(data), float.width() as u64);
+        let (count, mut bytes) = (data.size() / width, Vec::new());
+        for first in (0..count).step_by((count / Self::RUNS).max(Self::RUN_LENGTH) as usize) {
+            let start = bytes.len();
+            bytes.resize(start + (Self::RUN_LENGTH.min(count - first) * width) as usize, 0);
+            data.read_at(first * width, &mut bytes[start..])?;
+        }
+        let mut numbers = vec![0.0; bytes.len() / float.width()];
+        float.decode(&bytes, &mut numbers);
+        numbers.retain(|number| number.is_finite());
+        let (all, count) = (numbers.iter().map(|number| f64::from(number.abs())), numbers.len().max(1) as f64);
+        let rms = (all.clone().map(|number| number * number).sum::<f64>() / count).sqrt();
+        Ok(Self { mean: all.clone().sum::<f64>() / count, rms, largest: all.fold(0.0, f64::max) })
+    }
+}
+
+fn in_any_order(data: &Data) -> &Data {
+    data.derived::<Permuted>().map_or(data, Derived::base)
+}
+
 /// Reads each weight once, on all cores.
 pub fn scan_ranges(weights: &[(&Data, Float)]) -> Result<Vec<ValueRange>> {
-    let in_any_order = |index: usize| weights[index].0.derived::<Permuted>().map_or(weights[index].0, Derived::base);
-    let pieces = |index| in_any_order(index).pieces(JOB_BYTES).map(move |range| (index, range));
+    let pieces = |index: usize| in_any_order(weights[index].0).pieces(JOB_BYTES).map(move |range| (index, range));
     let jobs: Vec<(usize, Range<u64>)> = (0..weights.len()).flat_map(pieces).collect();
     let ranges = Mutex::new(vec![ValueRange::default(); weights.len()]);
     let work = |(index, range): &(usize, Range<u64>), buffer: &mut Vec<u8>| {
-        let (data, mut found) = (in_any_order(*index), ValueRange::default());
+        let (data, mut found) = (in_any_order(weights[*index].0), ValueRange::default());
         let step = if data.is_scattered() { JOB_BYTES } else { STEP_BYTES };
         for start in range.clone().step_by(step as usize) {
             buffer.resize(step.min(range.end - start) as usize, 0);

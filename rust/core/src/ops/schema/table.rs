@@ -54,77 +54,81 @@ macro_rules! operators {
 
 operators! {
     "" {
-        Unary: Abs, Asinh, BitwiseNot, Cast, CastLike, Celu, Clip, Elu, Gelu, HardSwish, Mish, Neg, Not, Selu, Softplus,
-            Swish;
-        Unary + Homogeneous: LeakyRelu, Relu;
-        Unary + Bounded: Atan, Erf, HardSigmoid, Sigmoid, Softsign, Tanh;
+        Unary: BitwiseNot, Not;
+        Unary + Half: Abs, Asinh, Cast, CastLike, Celu, Clip, Elu, Gelu, HardSwish, Mish, Neg, Selu, Softplus, Swish;
+        Unary + Half + Homogeneous: LeakyRelu, Relu;
+        Unary + Half + Bounded: Atan, Erf, HardSigmoid, Sigmoid, Softsign, Tanh;
         Unary + Grows: Cosh, Exp, Expm1, Sinh;
         Unary + Truncates: Ceil, Floor, Round;
-        Unary + Compares: IsInf, IsNaN, Shrink, ThresholdedRelu;
-        Unary + Compares + Bounded: Sign;
+        Unary + Half + Compares: IsInf, IsNaN, Shrink, ThresholdedRelu;
+        Unary + Half + Compares + Bounded: Sign;
         Unary + Periodic: Tan;
         Unary + Periodic + Bounded: Cos, Sin;
-        Unary + Pole: Acos, Acosh, Asin, Atanh, Reciprocal, Sqrt;
+        Unary + Pole: Acos, Acosh, Asin, Atanh;
+        Unary + Half + Pole: Reciprocal, Sqrt;
         Unary + Pole + Bounded: Log, Log1p;
 
-        Broadcast: Add, And, BitShift, BitwiseAnd, BitwiseOr, BitwiseXor, Div, Max, Mean, Min, Mul, Or, Pow, Sub, Sum,
-            Where, Xor;
-        Broadcast + Homogeneous: PRelu;
+        Broadcast: And, BitShift, BitwiseAnd, BitwiseOr, BitwiseXor, Or, Xor;
+        Broadcast + Half: Add, Div, Max, Mean, Min, Mul, Pow, Sub, Sum, Where;
+        Broadcast + Half + Homogeneous: PRelu;
         Broadcast + Truncates: Mod;
-        Broadcast + Compares: Equal, Greater, GreaterOrEqual, Less, LessOrEqual;
+        Broadcast + Half + Compares: Equal, Greater, GreaterOrEqual, Less, LessOrEqual;
 
-        Reduce: ReduceL2, ReduceMean, ReduceMin;
-        Reduce + PicksGreatest: ReduceMax;
+        Reduce + Half: ReduceL2, ReduceMean, ReduceMin;
+        Reduce + Half + PicksGreatest: ReduceMax;
         Reduce + Grows: ReduceL1, ReduceProd, ReduceSum, ReduceSumSquare;
         Reduce + Grows + Bounded + Pole: ReduceLogSum;
         Reduce + Grows + Bounded + PicksGreatest: ReduceLogSumExp;
-        Light + Compares: ArgMin, NonZero;
-        Light + Compares + PicksGreatest: ArgMax, TopK;
+        Light + Half + Compares: ArgMin, NonZero;
+        Light + Half + Compares + PicksGreatest: ArgMax, TopK;
         Light + Compares + OptionalOutputs: Unique;
         Light + KeepsShape + Grows: CumProd, CumSum;
-        Other + KeepsShape + Bounded + PicksGreatest + Softmax: LogSoftmax, Softmax;
+        Other + Half + KeepsShape + Bounded + PicksGreatest + Softmax: LogSoftmax, Softmax;
         Other + KeepsShape + Bounded + PicksGreatest + Softmax + Compares: Hardmax;
 
-        View: Flatten, Reshape, Squeeze, Unsqueeze;
-        Move: Compress, Concat, ConstantOfShape, DepthToSpace, Expand, GatherND, Identity, Pad, Slice, SpaceToDepth,
-            Split, Tile, Transpose;
+        View + Half: Flatten, Reshape, Squeeze, Unsqueeze;
+        Move + Half: Compress, Concat, ConstantOfShape, DepthToSpace, Expand, GatherND, Identity, Pad, Slice,
+            SpaceToDepth, Split, Tile, Transpose;
         Move + Opaque: Constant;
-        Move + KeepsShape: ReverseSequence, Trilu;
-        Move {0: Table, 1: Indices}: Gather;
-        Move {1: Indices}: GatherElements;
-        Light + KeepsShape: Scatter, ScatterElements, ScatterND;
+        Move + Half + KeepsShape: ReverseSequence, Trilu;
+        Move + Half {0: Table, 1: Indices}: Gather;
+        Move + Half {1: Indices}: GatherElements;
+        Light + Half + KeepsShape: Scatter, ScatterElements, ScatterND;
         Light + Truncates: Range;
-        Light + KeepsShape + OptionalOutputs {1: Setting}: Dropout;
+        Light + Half + KeepsShape + OptionalOutputs {1: Setting}: Dropout;
         Other + KeepsShape: EyeLike;
-        Other + Truncates {0: Setting, 1: Setting}: OneHot;
-        Other {1: Setting, 2: Setting}: Resize, Upsample;
-        Other: Shape, Size;
+        Other + Half + Truncates {0: Setting, 1: Setting}: OneHot;
+        Other + Half {1: Setting, 2: Setting}: Resize, Upsample;
+        Other + Half: Shape, Size;
         Random: Multinomial, RandomNormal, RandomUniform;
         Random + KeepsShape: Bernoulli, RandomNormalLike, RandomUniformLike;
 
-        Other {1: Matrix}: MatMul, MatMulInteger;
-        Other {1: Matrix, 2: Addend}: Gemm;
-        Other: Einsum;
+        Other + Half {1: Matrix}: MatMul;
+        Other {1: Matrix}: MatMulInteger;
+        Other + Half {1: Matrix, 2: Addend}: Gemm;
+        Other + Half: Einsum;
         Other + ChannelsFirst {1: Kernel}: ConvInteger;
-        Other + ChannelsFirst {1: Kernel, 2: Bias}: Conv, ConvTranspose;
+        Other + Half + ChannelsFirst {1: Kernel, 2: Bias}: Conv, ConvTranspose;
         Other + ChannelsFirst {1: Kernel, 3: Bias}: DeformConv;
-        Other + Recurrent + OptionalOutputs {1: Recurrence, 2: Recurrence}: GRU, LSTM, RNN;
-        Other + Attention + Costly {3: Mask}: Attention;
-        Other + KeepsShape: RotaryEmbedding;
+        Other + Half + Recurrent + OptionalOutputs {1: Recurrence, 2: Recurrence}: GRU, LSTM, RNN;
+        Other + Half + Attention + Costly {3: Mask}: Attention;
+        Other + Half + KeepsShape: RotaryEmbedding;
 
-        Light + Pool + Linear: AveragePool, GlobalAveragePool;
-        Light + Pool + Homogeneous + PicksGreatest: GlobalMaxPool;
-        Light + Pool + Homogeneous + PicksGreatest + OptionalOutputs: MaxPool;
+        Light + Half + Pool + Linear: AveragePool, GlobalAveragePool;
+        Light + Half + Pool + Homogeneous + PicksGreatest: GlobalMaxPool;
+        Light + Half + Pool + Homogeneous + PicksGreatest + OptionalOutputs: MaxPool;
         Other + Pool: GlobalLpPool, LpPool;
 
         Other + KeepsShape + Bounded: LpNormalization, MeanVarianceNormalization;
         Other + KeepsShape + Costly: LRN;
-        Other + KeepsShape + Bounded {1: Gain}: RMSNormalization;
-        Other + KeepsShape + Bounded + ChannelsFirst {1: Gain, 2: Bias}: GroupNormalization, InstanceNormalization;
-        Other + ChannelsFirst {1: Gain, 2: Bias}: BatchNormalization;
-        Other + Bounded + Statistics + OptionalOutputs {1: Gain, 2: Bias}: LayerNormalization;
+        Other + Half + KeepsShape + Bounded {1: Gain}: RMSNormalization;
+        Other + Half + KeepsShape + Bounded + ChannelsFirst {1: Gain, 2: Bias}: GroupNormalization,
+            InstanceNormalization;
+        Other + Half + ChannelsFirst {1: Gain, 2: Bias}: BatchNormalization;
+        Other + Half + Bounded + Statistics + OptionalOutputs {1: Gain, 2: Bias}: LayerNormalization;
         // onnxruntime has this in the standard domain.
-        Other + Bounded + Statistics + OptionalOutputs {1: Gain, 2: Bias} [2..=3 => 3]: SimplifiedLayerNormalization;
+        Other + Half + Bounded + Statistics + OptionalOutputs {1: Gain, 2: Bias} [2..=3 => 3]:
+            SimplifiedLayerNormalization;
 
         Other + Quantized + KeepsShape + Compares + Quantizes: QuantizeLinear;
         Other + Quantized + KeepsShape + Dequantizes: DequantizeLinear;
@@ -147,33 +151,35 @@ operators! {
         Other + Opaque + Dequantizes: DequantizePacked;
         Other + Costly: CausalConvWithState, GroupedMatMul, LinearAttention;
         Other + OptionalOutputs: SoftmaxCrossEntropyLoss;
+        Other + Half: TensorScatter;
         Other: CenterCropPad, Col2Im, GeGLU, ImageDecoder, LogCumSumExp, MaxUnpool, NegativeLogLikelihoodLoss,
-            RegexFullMatch, StringConcat, StringNormalizer, StringSplit, SwiGLU, TensorScatter;
+            RegexFullMatch, StringConcat, StringNormalizer, StringSplit, SwiGLU;
     }
     "com.microsoft" {
-        Other + KeepsShape [1..=2 => 1]: BiasGelu, FastGelu, OrtGelu = "Gelu", QuickGelu;
-        Other + KeepsShape [2..=2 => 1]: BiasSoftmax;
-        Other + KeepsShape [4..=4 => 1]: OrtRotaryEmbedding = "RotaryEmbedding";
-        Other + KeepsShape + LacksHalf [1..=1 => 1]: Inverse;
+        Other + Half + KeepsShape [1..=2 => 1]: BiasGelu, FastGelu, OrtGelu = "Gelu", QuickGelu;
+        Other + Half + KeepsShape [2..=2 => 1]: BiasSoftmax;
+        Other + Half + KeepsShape [4..=4 => 1]: OrtRotaryEmbedding = "RotaryEmbedding";
+        Other + KeepsShape [1..=1 => 1]: Inverse;
         Other + KeepsShape + Opaque [3..=3 => 1]: BiasAdd, GroupNorm;
         Other + KeepsShape + Opaque [3..=5 => 2]: SkipGroupNorm;
         Other + KeepsShape + Opaque [3..=MANY => 1]: MoE, QMoE;
         Other + Opaque [2..=2 => 1]: BiasSplitGelu;
         Other + Samples [2..=2 => 1]: OrtGridSample = "GridSample";
 
-        Other + Costly {1: Matrix} [2..=2 => 1]: FusedMatMul;
-        Other + LacksHalf {1: Matrix} [2..=2 => 1]: TransposeMatMul;
-        Other {1: Matrix} [2..=3 => 1]: GemmFastGelu;
-        Other + LacksHalf {1: Matrix} [2..=3 => 1]: FusedGemm;
-        Other + LacksHalf + ChannelsFirst {1: Kernel} [2..=4 => 1]: FusedConv;
-        Other + LacksHalf [3..=3 => 1]: MatMulBnb4;
-        Other {1: Matrix, 2: Scales} [3..=7 => 1]: MatMulNBits;
-        Other + Dequantizes {1: Indices, 2: Scales} [3..=7 => 1]: GatherBlockQuantized;
+        Other + Half + Costly {1: Matrix} [2..=2 => 1]: FusedMatMul;
+        Other {1: Matrix} [2..=2 => 1]: TransposeMatMul;
+        Other + Half {1: Matrix} [2..=3 => 1]: GemmFastGelu;
+        Other {1: Matrix} [2..=3 => 1]: FusedGemm;
+        Other + ChannelsFirst {1: Kernel} [2..=4 => 1]: FusedConv;
+        Other [3..=3 => 1]: MatMulBnb4;
+        Other + Half {1: Matrix, 2: Scales} [3..=7 => 1]: MatMulNBits;
+        Other + Half + Dequantizes {1: Indices, 2: Scales} [3..=7 => 1]: GatherBlockQuantized;
 
-        Other + Attention + Costly {5: Mask} [1..=MANY => MANY]: MultiHeadAttention, OrtAttention = "Attention";
-        Other + Attention + Costly {10: Mask, 12: Setting, 13: Setting} [1..=MANY => MANY]: GroupQueryAttention;
-        Other [1..=MANY => MANY]: EmbedLayerNormalization;
-        Other + Statistics + OptionalOutputs {2: Gain} [1..=MANY => MANY]: SkipLayerNormalization,
+        Other + Half + Attention + Costly {5: Mask} [1..=MANY => MANY]: MultiHeadAttention,
+            OrtAttention = "Attention";
+        Other + Half + Attention + Costly {10: Mask, 12: Setting, 13: Setting} [1..=MANY => MANY]: GroupQueryAttention;
+        Other + Half [1..=MANY => MANY]: EmbedLayerNormalization;
+        Other + Half + Statistics + OptionalOutputs {2: Gain} [1..=MANY => MANY]: SkipLayerNormalization,
             SkipSimplifiedLayerNormalization;
 
         Other + Quantized + KeepsShape + Compares + Quantizes [2..=3 => 1]: OrtQuantizeLinear = "QuantizeLinear";

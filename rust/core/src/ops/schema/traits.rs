@@ -61,8 +61,8 @@ pub enum Trait {
     Samples,
     /// The types of its floats cannot simply be changed.
     Opaque,
-    /// Its signature, which we do not have, takes no float16.
-    LacksHalf,
+    /// It is safe in float16, and onnxruntime then loads and runs it. No other operator is given that type.
+    Half,
 
     /// It belongs to quantized arithmetic.
     Quantized,

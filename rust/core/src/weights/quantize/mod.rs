@@ -21,19 +21,39 @@ const BAND_NUMBERS: usize = 4 << 20;
 /// How the three weights lie in their files. Two codes of four bits share a byte, the first in its low half.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Packing {
-    /// Row by row, with signed codes of eight bits, as DequantizeLinear reads blocks along axis 0.
+    /// Row by row, with signed codes if they are symmetric, as DequantizeLinear reads blocks along axis 0.
     Rows,
     /// Column by column, as it reads blocks along axis 1.
     Columns,
     /// Column by column, each padded to whole blocks and its zero points to whole bytes, as MatMulNBits reads them.
     PaddedColumns,
+    /// The same for GatherBlockQuantized, which is right everywhere only if it is given zero points, and if none of
+    /// them is padding.
+    Table,
+}
+
+impl Packing {
+    pub fn is_padded(self) -> bool {
+        matches!(self, Self::PaddedColumns | Self::Table)
+    }
+
+    /// How many blocks are stored for so many rows.
+    pub fn blocks(self, scheme: Scheme, rows: usize) -> usize {
+        rows.div_ceil(scheme.block).next_multiple_of(if self == Self::Table { 8 / scheme.bits.count() } else { 1 })
+    }
+
+    /// How many zero points are stored for them.
+    pub fn zero_points(self, scheme: Scheme, rows: usize) -> usize {
+        let per_byte = if self.is_padded() { 8 / scheme.bits.count() } else { 1 };
+        if scheme.is_symmetric && self != Self::Table { 0 } else { self.blocks(scheme, rows).next_multiple_of(per_byte) }
+    }
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Part {
     Codes,
     Scales,
-    /// Empty with eight bits.
+    /// Empty if none are stored.
     Zeros,
 }
 
@@ -119,19 +139,18 @@ impl Quantizer {
     fn lines(&self) -> (usize, usize) {
         match self.packing {
             Packing::Rows => (self.matrix.rows, 2 * self.scheme.block),
-            Packing::Columns | Packing::PaddedColumns => (self.matrix.columns, LANES),
+            Packing::Columns | Packing::PaddedColumns | Packing::Table => (self.matrix.columns, LANES),
         }
     }
 
     /// How many elements of a part each column has for so many rows.
     fn height(&self, part: Part, rows: usize) -> usize {
-        let (blocks, is_padded) = (rows.div_ceil(self.scheme.block), self.packing == Packing::PaddedColumns);
+        let blocks = self.packing.blocks(self.scheme, rows);
         match part {
-            Part::Codes if is_padded => blocks * self.scheme.block,
+            Part::Codes if self.packing.is_padded() => blocks * self.scheme.block,
             Part::Codes => rows,
-            Part::Zeros if self.scheme.bits == Bits::Eight => 0,
-            Part::Zeros if is_padded => blocks.next_multiple_of(2),
-            Part::Scales | Part::Zeros => blocks,
+            Part::Scales => blocks,
+            Part::Zeros => self.packing.zero_points(self.scheme, rows),
         }
     }
 
@@ -172,7 +191,7 @@ impl Quantizer {
         let [codes, _, zeros] = &mut room.parts;
         if self.scheme.bits == Bits::Four {
             pack_halves(zeros);
-            if self.packing != Packing::PaddedColumns {
+            if !self.packing.is_padded() {
                 pack_halves(codes);
             }
         }
@@ -217,6 +236,9 @@ impl Quantizer {
             let (scales, zeros) = (&mut room.scales[block * width..], &mut room.zeros[block * width..]);
             Tile { scheme, width, numbers, importance, words, scales, zeros }.fit();
         }
+        let stored = self.packing.blocks(scheme, rows.len());
+        room.words.resize(stored * words_per_block * width, 0);
+        room.scales.resize(stored * width, 0.0);
         Ok(())
     }
 
@@ -236,10 +258,10 @@ impl Quantizer {
                 transpose(size, height, strip.len(), Matrix { bytes, stride: width * size }, to);
             }
         };
-        if self.packing == Packing::PaddedColumns {
+        if self.packing.is_padded() {
             place(Part::Codes, 4, words.len() / width, bytemuck::cast_slice(words));
         } else {
-            let (mask, sign) = if self.scheme.bits == Bits::Four { (0xf, 0) } else { (0xff, 0x80) };
+            let (mask, sign) = ((1 << bits) - 1, u8::from(self.scheme.is_symmetric) << (bits - 1));
             spare.resize(rows * width, 0);
             for (row, codes) in spare.chunks_mut(width).enumerate() {
                 let (words, shift) = (&words[row * bits / 32 * width..], row * bits % 32);
@@ -321,76 +343,4 @@ impl Derived for Quantized {
 }
 
 #[cfg(test)]
-mod tests {
-    use proptest::prelude::*;
-
-    use super::*;
-    use crate::weights::blocks::tests::{fit_block, schemes};
-
-    /// The three parts, put together element by element from the reference.
-    fn expected(columns: &[Vec<f32>], importance: &[f32], scheme: Scheme, packing: Packing) -> [Vec<u8>; 3] {
-        let (rows, is_padded) = (importance.len(), packing == Packing::PaddedColumns);
-        let padded = |numbers: &[f32], filler| [numbers, &vec![filler; scheme.block - numbers.len()]].concat();
-        let mut parts: [Vec<Vec<f32>>; 3] = Default::default();
-        for column in columns {
-            let [mut codes, mut scales, mut zeros]: [Vec<f32>; 3] = Default::default();
-            for (block, importance) in column.chunks(scheme.block).zip(importance.chunks(scheme.block)) {
-                let fitted = fit_block(scheme, &padded(block, 0.0), &padded(importance, 1.0));
-                codes.extend(fitted.0.into_iter().map(f32::from));
-                scales.push(fitted.1);
-                zeros.extend((scheme.bits == Bits::Four).then_some(f32::from(fitted.2)));
-            }
-            if is_padded {
-                zeros.resize(zeros.len().next_multiple_of(2), 0.0)
-            } else {
-                codes.truncate(rows)
-            }
-            parts.iter_mut().zip([codes, scales, zeros]).for_each(|(part, column)| part.push(column));
-        }
-        let [codes, scales, zeros] = parts.map(|part| match packing {
-            Packing::Rows => (0..part[0].len()).flat_map(|row| part.iter().map(move |column| column[row])).collect(),
-            _ => part.concat(),
-        });
-        let pack = |codes: Vec<f32>| match scheme.bits {
-            Bits::Four => codes.chunks(2).map(|pair| (pair[0] + 16.0 * pair.get(1).unwrap_or(&0.0)) as u8).collect(),
-            Bits::Eight => codes.iter().map(|&code| (code as i16 - if is_padded { 0 } else { 128 }) as u8).collect(),
-        };
-        let mut stored = vec![0; scales.len() * scheme.scales.width()];
-        scheme.scales.encode(&scales, &mut stored);
-        [pack(codes), stored, pack(zeros)]
-    }
-
-    proptest! {
-        #![proptest_config(crate::seeded(200))]
-
-        #[test]
-        fn any_matrix_in_any_packing_matches_the_reference(
-            scheme in schemes(),
-            packing in prop::sample::select(&[Packing::Rows, Packing::Columns, Packing::PaddedColumns][..]),
-            float in prop::sample::select(&[Float::Half, Float::BFloat16, Float::Single, Float::Double][..]),
-            (rows, columns) in prop_oneof![(1..200usize, 1..80usize), Just((128, 64)), Just((577, 33))],
-            (is_transposed, is_permuted) in any::<(bool, bool)>(),
-            piece in 1..100u64,
-        ) {
-            let number = |row: usize, column: usize| ((row * 131 + column * 71 + row * column) % 201) as f32 / 64.0 - 1.5;
-            let by_column: Vec<Vec<f32>> = (0..columns).map(|column| (0..rows).map(|row| number(row, column)).collect()).collect();
-            let by_row: Vec<f32> = (0..rows * columns).map(|at| number(at / columns, at % columns)).collect();
-            let (numbers, dims) = if is_transposed != is_permuted { (by_column.concat(), [columns, rows]) } else { (by_row, [rows, columns]) };
-            let mut bytes = vec![0; numbers.len() * float.width()];
-            float.encode(&numbers, &mut bytes);
-            let data = Permuted::over(&bytes.into(), float.width(), &dims, if is_permuted { &[1, 0] } else { &[0, 1] });
-
-            let importance: Vec<f32> = (0..rows).map(|row| 0.5 + (row % 7) as f32).collect();
-            let matrix = Floats { data, float, rows, columns, is_transposed };
-            let parts = Quantizer::over(matrix, scheme, packing, Some(&importance), &Scratch::default()).unwrap();
-            for (part, expected) in parts.iter().zip(expected(&by_column, &importance, scheme, packing)) {
-                prop_assert!(*part.read_all().unwrap() == expected);
-                for range in part.pieces(16 * piece).take(3) {
-                    let mut found = vec![0; (range.end - range.start) as usize];
-                    part.read_at(range.start, &mut found).unwrap();
-                    prop_assert_eq!(&found, &expected[range.start as usize..range.end as usize]);
-                }
-            }
-        }
-    }
-}
+mod tests;

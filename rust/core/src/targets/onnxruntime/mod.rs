@@ -1,8 +1,10 @@
 //! onnxruntime on the CPU.
 
+mod releases;
+
 use super::{BASE, Quantized, Target};
 use crate::ir::Op::{self, *};
-use crate::ir::{DType, Known, Model, Node, Tensor, ensure};
+use crate::ir::{Known, Node, Tensor, ensure};
 use crate::rewrite::On::Ops;
 use crate::rewrite::{Patch, Rewrite, Rule};
 
@@ -11,10 +13,11 @@ pub static TARGET: Target = Target {
     title: "onnxruntime",
     gains_by: &[Attention, LayerNormalization, RMSNormalization, RotaryEmbedding],
     quantized: Quantized::NBits,
+    needs_wide_scales: true,
     rules: RULES,
     lost_kernels: LOST_KERNELS,
     fails_in_half,
-    needs: first_release,
+    needs: releases::first,
     ..BASE
 };
 
@@ -49,9 +52,31 @@ pub fn takes_constant(op: Op, slot: usize, constant: &Tensor) -> Known<()> {
     )
 }
 
+pub fn fails_in_half(node: Node) -> Option<&'static str> {
+    packs_wrongly(node).or_else(|| crashes_optimiser(node))
+}
+
+/// It widens a float16 MatMulNBits whose neighbours have no such kernel, which puts its scales behind a Cast. For
+/// integer arithmetic it then packs the weight without them (1.19 to 1.32 at least).
+fn packs_wrongly(node: Node) -> Option<&'static str> {
+    let is_integer = |node: Node| node.op() == MatMulNBits && node.int("accuracy_level") == Some(4);
+    let multiplies = |(reader, slot): (Node, usize)| matches!(reader.op(), Gemm | MatMul) && slot == 1;
+    let is_exposed = match node.op() {
+        // A tied table has the same scales.
+        GatherBlockQuantized => node.input(2).readers().any(is_integer),
+        // Its optimiser makes such a node of these two, unless a Cast is between them.
+        DequantizeLinear if node.input(0).constant().is_ok() => {
+            let casts = node.output().readers().filter(|reader| reader.op() == Cast);
+            casts.chain([node]).any(|maker| maker.output().reads().any(multiplies))
+        }
+        _ => is_integer(node),
+    };
+    is_exposed.then_some("onnxruntime would multiply wrongly by a quantized weight with float16 scales")
+}
+
 /// It puts a Cast between a Transpose of the batch and a MatMul of float16. It then starts to fuse the three, gives up
 /// where the ranks of the operands differ, and dies of the half-made nodes (1.24 to 1.32 at least).
-pub fn fails_in_half(node: Node) -> Option<&'static str> {
+fn crashes_optimiser(node: Node) -> Option<&'static str> {
     let perm = (node.op() == Transpose).then(|| node.permutation().ok())??;
     let rank = perm.len();
     let has_other_rank =
@@ -61,30 +86,3 @@ pub fn fails_in_half(node: Node) -> Option<&'static str> {
     crashes.then_some("onnxruntime would crash as it optimises a Transpose of the batch before a MatMul")
 }
 
-fn first_release(model: &Model) -> Option<String> {
-    let by_opset = match model.graph.opset {
-        ..=17 => 12,
-        18 => 14,
-        19 => 15,
-        20 => 17,
-        21 => 20,
-        22 => 22,
-        23 => 23,
-        _ => return None,
-    };
-    let by_format = match model.ir_version {
-        ..=8 => 12,
-        9 => 16,
-        10 => 18,
-        11 => 23,
-        _ => return None,
-    };
-    let by_operator = model.graph.main().all_nodes().map(|node| match node.op() {
-        // Earlier ones load these, but give NaN for a wholly masked row, or overflow.
-        Attention if node.optional_input(3).is_some() => 28,
-        Attention if node.input(0).dtype() == Ok(DType::F16) => 25,
-        GatherBlockQuantized | MatMulNBits => 23,
-        _ => 0,
-    });
-    Some(format!("onnxruntime 1.{}", by_operator.fold(i64::max(by_opset, by_format), i64::max)))
-}
