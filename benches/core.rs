@@ -90,7 +90,7 @@ fn narrowing(criterion: &mut Criterion) {
 
     let quantized = |data: &Data, float, is_transposed, bits, packing| {
         let matrix = Floats { data: data.clone(), float, rows: SIDE, columns: SIDE, is_transposed };
-        let scheme = Scheme { bits, block: 32, scales: float, is_thorough: false };
+        let scheme = Scheme { bits, is_symmetric: bits == Bits::Eight, block: 32, scales: float, is_thorough: false };
         let [codes, ..] = Quantizer::over(matrix, scheme, packing, None, &Scratch::default()).unwrap();
         codes
     };

@@ -224,7 +224,9 @@ def test_folding_gives_the_expected_output(cases):
 def judge_float16(case):
     model, _ = prepared(case, is_parameter)
     arrays = dict(zip((value.name for value in case.model.graph.input), case.data_sets[0][0], strict=False))
-    if not any(value.type.tensor_type.elem_type == TensorProto.FLOAT for value in (*model.graph.input, *model.graph.output)):
+    if not any(
+        value.type.tensor_type.elem_type == TensorProto.FLOAT for value in (*model.graph.input, *model.graph.output)
+    ):
         return "it has no float32"
 
     def run(it):

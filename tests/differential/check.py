@@ -14,7 +14,7 @@ from .dims import NON_FINITE, concrete
 from .generate import generate
 from .graphs import callers_inputs, operators, with_constants
 from .interface import Claims, interface_change
-from .optimiser import optimiser_bug
+from .optimiser import drops_shared_half, optimiser_bug
 from .worker import Stage, enter
 
 
@@ -263,6 +263,9 @@ class _LossyTrial(_Trial):
             raise _Broken(change, "")
         self._check_validity(data)
         if (error := self._error_as_users(model, Stage.RESULT)) is None:
+            return
+        if drops_shared_half(model, error):
+            self.outcome.discarded["onnxruntime breaks the model as it fuses a Gelu"] += 1
             return
         plain = {option: mode[option] for option in mode.keys() & {"target"}}
         if self._error_as_users(self._simplify(self.data, plain)[0], Stage.ORIGINAL) is None:

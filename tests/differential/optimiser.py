@@ -2,7 +2,12 @@
 
 from onnx import TensorProto, numpy_helper
 
-from .graphs import scopes
+from .graphs import operators, scopes
+
+
+def drops_shared_half(model, error):
+    """Whether it has fused a written-out Gelu whose `0.5 * x` is read elsewhere too, as it does in float32 as well."""
+    return "is not a graph input" in str(error) and {"Pow", "Tanh"} <= set(operators(model))
 
 
 def optimiser_bug(model):

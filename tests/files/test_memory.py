@@ -66,6 +66,8 @@ def test_narrowing_holds_no_weight_whole(folder, line, share):
     ]
     ids = value("ids", (1, 1), TensorProto.INT64)
     write(model_of(nodes, [ids], [value("y", (1, 1, SIDE))], tensors), folder / "in.onnx")
-    process = run_command("in.onnx", "out.onnx", "--weights", "external", *line.split(), prelude=PEAK_MEMORY, cwd=folder)
+    process = run_command(
+        "in.onnx", "out.onnx", "--weights", "external", *line.split(), prelude=PEAK_MEMORY, cwd=folder
+    )
     assert peak_megabytes(process) < 140
     assert share <= os.path.getsize(folder / "out.onnx.data") / (3 * WEIGHT_BYTES) < 1.4 * share

@@ -47,7 +47,8 @@ CASES = {
         LOUD,
     ),
     "a filter bank that is computed": (
-        f"p = Mul(x, x) t = Sigmoid(x) u = Transpose(t) k = MatMul(u, t) b = MatMul(p, k) g = Max(b, 0.1) z = Log(g) {LAST}",
+        f"p = Mul(x, x) t = Sigmoid(x) u = Transpose(t) k = MatMul(u, t) b = MatMul(p, k)"
+        f" g = Max(b, 0.1) z = Log(g) {LAST}",
         "Mul MatMul Max Log",
         LOUD / 100,
     ),
@@ -57,7 +58,7 @@ CASES = {
         "Concat Sub Div",
         LOUD,
     ),
-    "raw inputs that are only returned": (f"y2 = Transpose(x) z = Neg(x) y = MatMul(z, w)", "Transpose", None),
+    "raw inputs that are only returned": ("y2 = Transpose(x) z = Neg(x) y = MatMul(z, w)", "Transpose", None),
     "a layer that overflows": (f"h = MatMul(x, huge) a = Abs(h) z = Softsign(a) {LAST}", "MatMul Abs Softsign", None),
     "two layers that do so together": (
         f"g = MatMul(x, tall) r = Relu(g) h = MatMul(r, tall) z = Softsign(h) {LAST}",
@@ -108,15 +109,18 @@ def test_a_tiny_bound_may_be_an_attribute():
 
 
 def test_a_mask_that_stays_wide_for_one_reader_is_not_narrowed_for_another():
-    nodes = f"{LAYER} b = Where(m, 0.0, float{{-3.4e38}}) s = Add(h, b) y = Softmax(s) t = Sub(b, h) p = Softmax(t) y2 = Log(p)"
+    nodes = f"""{LAYER} b = Where(m, 0.0, float{{-3.4e38}}) s = Add(h, b) y = Softmax(s)
+        t = Sub(b, h) p = Softmax(t) g = Mul(p, 0.7) y2 = Log(g)"""
     original = model("float[3,8] x, bool[3,8] m", nodes)
     given = {"m": np.zeros((3, 8))}
     assert error(run(original, **given), run_rounding(narrow(original, dtype="float16")[0], **given)) < 1e-2
 
 
-FIRST = f"h = MatMul(x, w) a = Abs(h) n = LayerNormalization(a, float[8]) z = MatMul(n, w) y = Neg(z)"
-BRANCH = "z = If(c) <then_branch = a () => (float[3,8] t) { h = MatMul(x, w) t = Softsign(h) }, else_branch = b () => (float[3,8] e) { e = Sigmoid(x) }>"
-LOOP = "z = Loop(2, c, x) <body = b (int64 i, bool d, float[3,8] s) => (bool e, float[3,8] t) { e = Identity(d) t = MatMul(s, eye) }>"
+FIRST = "h = MatMul(x, w) a = Abs(h) n = LayerNormalization(a, float[8]) z = MatMul(n, w) y = Neg(z)"
+BRANCH = """z = If(c) <then_branch = a () => (float[3,8] t) { h = MatMul(x, w) t = Softsign(h) },
+    else_branch = b () => (float[3,8] e) { e = Sigmoid(x) }>"""
+LOOP = """z = Loop(2, c, x) <body = b (int64 i, bool d, float[3,8] s) => (bool e, float[3,8] t)
+    { e = Identity(d) t = MatMul(s, eye) }>"""
 
 
 @pytest.mark.parametrize(
@@ -141,8 +145,8 @@ def test_calibration_keeps_wide_what_comes_near_a_limit(nodes, x, wide):
 
 def test_calibration_generates_inputs_and_passes_over_masks_and_empty_tensors():
     grown = " ".join(f"g{it + 1} = MatMul(g{it}, ten)" for it in range(6))
-    nodes = f"""n = Greater(x, 99.0) k = Reshape(n, [-1]) y2 = Compress(x, k) g0 = Neg(x) {grown} t = Softsign(g6) b = Where(m, 0.0, float{{-3.4e38}}) s = Add(t, b)
-        y = Softmax(s)"""
+    nodes = f"""n = Greater(x, 99.0) k = Reshape(n, [-1]) y2 = Compress(x, k) g0 = Neg(x)
+        {grown} t = Softsign(g6) b = Where(m, 0.0, float{{-3.4e38}}) s = Add(t, b) y = Softmax(s)"""
     original = model("float[3,8] x, bool[3,8] m", nodes, opset=18, ten=10 * np.eye(8, dtype=np.float32))
     assert not np.isfinite(run_rounding(narrow(original, dtype="float16")[0])[0]).all()
     result, _ = narrow(original, dtype="float16", calibrate=True)

@@ -63,7 +63,12 @@ def test_quantized_weights_are_right_in_every_session(inputs, nodes, dims, bits,
             result = fastsim.simplify(built, target=target, **options)
             built = result.to_proto()
         assert target is None or needed(result) == 23
-        for level in (LEVELS.ORT_DISABLE_ALL, LEVELS.ORT_ENABLE_BASIC, LEVELS.ORT_ENABLE_EXTENDED, LEVELS.ORT_ENABLE_ALL):
+        for level in (
+            LEVELS.ORT_DISABLE_ALL,
+            LEVELS.ORT_ENABLE_BASIC,
+            LEVELS.ORT_ENABLE_EXTENDED,
+            LEVELS.ORT_ENABLE_ALL,
+        ):
             allowed = {"int4": 0.2, "int8": 0.03}[bits]
             assert error(run(original, feed), run(built, feed, level)) < allowed, (steps, level)
 
@@ -77,7 +82,9 @@ def test_a_table_states_its_zero_points():
         assert len(lookup.input) == 4
 
 
-ATTENTION = """y, k, v = com.microsoft.GroupQueryAttention<num_heads=1, kv_num_heads=1{}>(x, x, x, "", "", last, total)"""
+ATTENTION = (
+    """y, k, v = com.microsoft.GroupQueryAttention<num_heads=1, kv_num_heads=1{}>(x, x, x, "", "", last, total)"""
+)
 HEAD = "(float[1,2,16] x) => (float[1,2,16] y) <int32[1] last = {1}, int32 total = {2}>"
 # The imports, the graph, and the first release.
 NEEDS = [

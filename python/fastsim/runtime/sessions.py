@@ -26,6 +26,7 @@ def open_session(model: bytes | str, *, threads: int = 0, libraries: Sequence[st
     options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.log_severity_level = _FATAL_ONLY
     options.intra_op_num_threads = threads
+    options.execution_order = ort.ExecutionOrder.PRIORITY_BASED  # that of the file, in which a probe frees its value
     options.enable_cpu_mem_arena = False  # each output that we keep would hold on to its whole arena
     options.add_session_config_entry("session.disable_prepacking", "1")  # a second copy, and another order of sums
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")

@@ -30,7 +30,9 @@ def _product(b, x, weight, is_transposed):
     shape = (*x.shape[:-1], weight.shape[not is_transposed])
     if x.rank == 2 and b.chance(0.6):
         bias = _weight(b, x.dtype, b.choice([shape[-1:], (1, 1)]))
-        return _inner(b, "Gemm", [x, weight, bias], x.dtype, shape, transB=int(is_transposed), alpha=b.choice([1.0, 0.5]))
+        return _inner(
+            b, "Gemm", [x, weight, bias], x.dtype, shape, transB=int(is_transposed), alpha=b.choice([1.0, 0.5])
+        )
     if is_transposed:
         weight = _inner(b, "Transpose", [weight], x.dtype, weight.shape[::-1])
     return _inner(b, "MatMul", [x, weight], x.dtype, shape)

@@ -71,7 +71,6 @@ fn backwards(graph: &Graph, site: &mut Site, precise: &mut FxHashMap<ValueId, Ho
     precise.len() > known
 }
 
-
 fn sums_products(op: Op) -> bool {
     matches!(op, Op::Conv | Op::Einsum | Op::Gemm | Op::MatMul)
 }
@@ -111,8 +110,7 @@ impl Planner<'_> {
     fn judge(&self, site: &Site) -> (Option<Hold>, Danger) {
         let node = self.graph.node(site.node);
         let read = site.reads.iter().filter_map(|&read| self.danger_of(site, read)).max();
-        let own =
-            self.unfit_fill(site).or_else(|| self.own_danger(site, node).filter(|_| self.float == Float::Half));
+        let own = self.unfit_fill(site).or_else(|| self.own_danger(site, node).filter(|_| self.float == Float::Half));
         let hold = read.or(own).map(|(_, hold)| hold);
         let passed = read.and_then(|(risk, hold)| Some((self.passed_on(site, node, risk)?, hold)));
         (hold, passed.max(own).filter(|_| !site.op.is(Trait::Bounded) && !site.op.is(Trait::Attention)))

@@ -19,8 +19,8 @@ use crate::weights::{Float, Sample, ValueRange};
 const CREST: f64 = 8.0;
 /// Other inputs than the measured ones may go so much further.
 const HEADROOM: f64 = 4.0;
-/// A trained layer makes its input at most so much larger, and the next one makes up for it.
-const ORDINARY_GAIN: f64 = 16.0;
+/// Up to this gain a layer is taken to keep the size of its input. Those of PP-OCR reach 64, and do keep it.
+const ORDINARY_GAIN: f64 = 128.0;
 
 #[derive(Clone, Copy, PartialEq)]
 struct Magnitude {
@@ -49,7 +49,13 @@ struct Survey<'a> {
 }
 
 /// Holds each site at which a value comes near a limit of float16.
-pub fn hold_unfit(graph: &Graph, sites: &mut [Site], ranges: &Ranges, scores: &Scores, measured: &Measured) -> Result<()> {
+pub fn hold_unfit(
+    graph: &Graph,
+    sites: &mut [Site],
+    ranges: &Ranges,
+    scores: &Scores,
+    measured: &Measured,
+) -> Result<()> {
     let (magnitudes, masked) = Default::default();
     let mut survey = Survey { graph, ranges, scores, measured, magnitudes, masked };
     for site in sites.iter() {
@@ -80,7 +86,10 @@ impl Survey<'_> {
     fn magnitude(&self, value: ValueId) -> Magnitude {
         let estimate = self.magnitudes.get(&value).copied().unwrap_or(Magnitude::UNIT);
         let Some(range) = self.measured.get(&value) else { return estimate };
-        Magnitude { peak: HEADROOM * if self.masked.contains(&value) { range.highest } else { range.magnitude() }, ..estimate }
+        Magnitude {
+            peak: HEADROOM * if self.masked.contains(&value) { range.highest } else { range.magnitude() },
+            ..estimate
+        }
     }
 
     fn is_large(&self, value: ValueId) -> bool {
@@ -115,14 +124,18 @@ impl Survey<'_> {
         let power = exponent(node).or((site.op == Sqrt).then_some(0.5));
         let sample = |read: &Read| self.sample(read.value);
         Ok(match (site.op, operand) {
-            (op, _) if op.is(Trait::Bounded) || op.is(Trait::Recurrent) || op.slot_of(Role::Gain).is_some() => Magnitude::UNIT,
+            (op, _) if op.is(Trait::Bounded) || op.is(Trait::Recurrent) || op.slot_of(Role::Gain).is_some() => {
+                Magnitude::UNIT
+            }
             (Reciprocal, _) | (Div, Some(Read { slot: 0, .. })) => Magnitude::INVERSE,
             (Pow, _) if power.is_some_and(|power| power < 0.0) => Magnitude::INVERSE,
             (Pow | Sqrt, _) if power.is_some_and(|power| power < 1.0) => {
                 Magnitude { typical: input.typical.sqrt(), peak: input.peak.sqrt() }
             }
             (Div, None) => Magnitude::UNIT,
-            (Mul, None) if magnitudes().any(|magnitude| magnitude.typical == Magnitude::INVERSE.typical) => Magnitude::UNIT,
+            (Mul, None) if magnitudes().any(|magnitude| magnitude.typical == Magnitude::INVERSE.typical) => {
+                Magnitude::UNIT
+            }
             (Mul, Some(factor)) => {
                 let factor = sample(factor)?;
                 Magnitude { typical: input.typical * factor.rms, peak: input.peak * factor.largest }
@@ -152,7 +165,9 @@ impl Survey<'_> {
 fn of_source(node: Node) -> Magnitude {
     let source = (node.op() == Op::Cast).then(|| node.input(0).dtype().ok()).flatten();
     let range = source.filter(|dtype| dtype.bits().is_some_and(|bits| bits <= 16)).and_then(|it| it.integer_range());
-    range.map_or(Magnitude::UNIT, |range| Magnitude::UNIT.max(Magnitude { typical: range.max as f64 / 2.0, peak: range.max as f64 }))
+    range.map_or(Magnitude::UNIT, |range| {
+        Magnitude::UNIT.max(Magnitude { typical: range.max as f64 / 2.0, peak: range.max as f64 })
+    })
 }
 
 fn clip_bound(clip: Node) -> Option<f64> {
@@ -164,7 +179,9 @@ fn clip_bound(clip: Node) -> Option<f64> {
 fn terms(layer: Node, slot: usize) -> f64 {
     let dims = layer.input(slot).fixed_shape().unwrap_or_default();
     match layer.op() {
-        Op::Gemm | Op::MatMul => dims.iter().nth_back(summed_from_end(layer, slot)).or(dims.first()).map_or(1, |&it| it),
+        Op::Gemm | Op::MatMul => {
+            dims.iter().nth_back(summed_from_end(layer, slot)).or(dims.first()).map_or(1, |&it| it)
+        }
         Op::ConvTranspose => dims.iter().take(1).chain(dims.iter().skip(2)).product(),
         _ => dims.iter().skip(1).product::<i64>(),
     }

@@ -88,7 +88,8 @@ pub fn goes_to_scores(value: Value) -> bool {
         let op = node.op();
         passes_masks(op) || matches!(op, Op::Div | Op::Mul | Op::Sub) || op.role(slot) == Some(Role::Addend)
     };
-    let reads_scores = |(node, slot): (Node, usize)| node.op().is(Trait::Softmax) || node.op().role(slot) == Some(Role::Mask);
+    let reads_scores =
+        |(node, slot): (Node, usize)| node.op().is(Trait::Softmax) || node.op().role(slot) == Some(Role::Mask);
     ends(value, passes).into_iter().flatten().any(reads_scores)
 }
 

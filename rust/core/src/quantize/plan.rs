@@ -89,19 +89,23 @@ impl Settings<'_> {
         let (dims, is_transposed) = (tensor.dims(), first.axis + 1 == tensor.dims().len());
         let fits = |it: &Reader| it.role != Use::Left && (it.axis, it.dtype) == (first.axis, first.dtype);
         let has = |role| readers.iter().any(|reader| reader.role == role);
-        let (packing, scales) = if self.target.quantized == Quantized::NBits && dims.len() == 2 && readers.iter().all(fits) {
-            (if has(Use::Table) { Packing::Table } else { Packing::PaddedColumns }, first.dtype)
-        } else {
-            let is_expressible = weight.graph.opset >= BLOCKED_OPSET;
-            ensure(is_expressible, "they are stacked, on the left or read along both axes, which takes opset 21")?;
-            let is_lost = blocks_lost_at(self.target).is_some_and(|lost| weight.graph.opset >= lost);
-            ensure(!is_lost, "they need a DequantizeLinear, which the runtime lacks at this opset")?;
-            (if is_transposed { Packing::Columns } else { Packing::Rows }, tensor.dtype())
-        };
+        let (packing, scales) =
+            if self.target.quantized == Quantized::NBits && dims.len() == 2 && readers.iter().all(fits) {
+                (if has(Use::Table) { Packing::Table } else { Packing::PaddedColumns }, first.dtype)
+            } else {
+                let is_expressible = weight.graph.opset >= BLOCKED_OPSET;
+                ensure(is_expressible, "they are stacked, on the left or read along both axes, which takes opset 21")?;
+                let is_lost = blocks_lost_at(self.target).is_some_and(|lost| weight.graph.opset >= lost);
+                ensure(!is_lost, "they need a DequantizeLinear, which the runtime lacks at this opset")?;
+                (if is_transposed { Packing::Columns } else { Packing::Rows }, tensor.dtype())
+            };
         ensure(scales != DType::F64, "they are doubles, which have to become float32 first")?;
         ensure(dims[first.axis] >= MIN_TERMS, "their rows are too short")?;
         let is_whole = dims[first.axis] % block as i64 == 0;
-        ensure(is_whole || dims.len() == 2 || is_transposed, "they are stacked matrices that the block does not divide")?;
+        ensure(
+            is_whole || dims.len() == 2 || is_transposed,
+            "they are stacked matrices that the block does not divide",
+        )?;
         if self.target.quantized == Quantized::Symmetric {
             ensure(is_whole && dims.len() == 2, "the target takes only single matrices that the block divides")?;
         }

@@ -17,7 +17,8 @@ impl Plan {
             let (rows, columns) = (self.matrix.rows, self.matrix.columns as i64);
             let (blocks, zeros) = (self.blocks() as i64, bytes(self.packing.zero_points(self.scheme, rows)));
             let is_table = readers.iter().all(|reader| reader.role == Use::Table);
-            let codes = if is_table { vec![columns, blocks * bytes(block)] } else { vec![columns, blocks, bytes(block)] };
+            let codes =
+                if is_table { vec![columns, blocks * bytes(block)] } else { vec![columns, blocks, bytes(block)] };
             (DType::U8, [codes, vec![columns, blocks], vec![columns, zeros]])
         } else {
             let whole = weight.fixed_shape().expect("a weight is a constant");
@@ -60,7 +61,8 @@ impl Plan {
         if let Some(dtype) = dtype.ok().filter(|&dtype| dtype != self.scales) {
             graph.rename(restored, suffixed(&name, self.scales));
             let cast = Operation { attributes: vec![Attribute::new("to", dtype)], ..Op::Cast.into() };
-            restored = graph.add_simple_node(graph.value(restored).place_after_producer(), cast, &[Some(restored)], name);
+            restored =
+                graph.add_simple_node(graph.value(restored).place_after_producer(), cast, &[Some(restored)], name);
         }
         graph.replace_value(weight, restored);
         graph.remove_unused(vec![weight]);

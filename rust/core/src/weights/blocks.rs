@@ -289,12 +289,8 @@ pub(super) mod tests {
     pub fn schemes() -> impl Strategy<Value = Scheme> {
         let bits = prop::sample::select(&[Bits::Four, Bits::Eight][..]);
         let scales = prop::sample::select(&[Float::Half, Float::BFloat16, Float::Single][..]);
-        (bits, 4..7u32, scales, any::<[bool; 2]>()).prop_map(|(bits, log, scales, [is_thorough, is_symmetric])| Scheme {
-            bits,
-            is_symmetric: is_symmetric || bits == Bits::Eight,
-            block: 1 << log,
-            scales,
-            is_thorough,
+        (bits, 4..7u32, scales, any::<[bool; 2]>()).prop_map(|(bits, log, scales, [is_thorough, is_symmetric])| {
+            Scheme { bits, is_symmetric: is_symmetric || bits == Bits::Eight, block: 1 << log, scales, is_thorough }
         })
     }
 

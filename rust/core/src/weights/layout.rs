@@ -177,7 +177,8 @@ mod tests {
         layout.append(Converted::over(&stored, Float::Half, Float::Single, false), 16);
         for (packing, is_transposed) in [(Packing::Rows, true), (Packing::PaddedColumns, false)] {
             let matrix = Floats { data: stored.clone(), float: Float::Half, rows: 1500, columns: 1000, is_transposed };
-            let scheme = Scheme { bits: Bits::Four, is_symmetric: false, block: 32, scales: Float::Single, is_thorough: false };
+            let scheme =
+                Scheme { bits: Bits::Four, is_symmetric: false, block: 32, scales: Float::Single, is_thorough: false };
             let [codes, scales, zeros] = Quantizer::over(matrix, scheme, packing, None, &Scratch::default()).unwrap();
             [scales.clone(), codes, zeros, scales].into_iter().for_each(|part| _ = layout.append(part, 16));
         }

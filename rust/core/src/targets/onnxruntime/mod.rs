@@ -56,6 +56,12 @@ pub fn fails_in_half(node: Node) -> Option<&'static str> {
     packs_wrongly(node).or_else(|| crashes_optimiser(node))
 }
 
+/// The reads of a node's result, also through a Cast.
+fn reads_past_casts(node: Node<'_>) -> impl Iterator<Item = (Node<'_>, usize)> {
+    let casts = node.output().readers().filter(|reader| reader.op() == Cast);
+    casts.chain([node]).flat_map(|maker| maker.output().reads())
+}
+
 /// It widens a float16 MatMulNBits whose neighbours have no such kernel, which puts its scales behind a Cast. For
 /// integer arithmetic it then packs the weight without them (1.19 to 1.32 at least).
 fn packs_wrongly(node: Node) -> Option<&'static str> {
@@ -65,10 +71,7 @@ fn packs_wrongly(node: Node) -> Option<&'static str> {
         // A tied table has the same scales.
         GatherBlockQuantized => node.input(2).readers().any(is_integer),
         // Its optimiser makes such a node of these two, unless a Cast is between them.
-        DequantizeLinear if node.input(0).constant().is_ok() => {
-            let casts = node.output().readers().filter(|reader| reader.op() == Cast);
-            casts.chain([node]).any(|maker| maker.output().reads().any(multiplies))
-        }
+        DequantizeLinear if node.input(0).constant().is_ok() => reads_past_casts(node).any(multiplies),
         _ => is_integer(node),
     };
     is_exposed.then_some("onnxruntime would multiply wrongly by a quantized weight with float16 scales")
@@ -85,4 +88,3 @@ fn crashes_optimiser(node: Node) -> Option<&'static str> {
         rank > 2 && (0..rank - 2).all(|axis| perm[axis] == axis + 1) && node.output().reads().any(has_other_rank);
     crashes.then_some("onnxruntime would crash as it optimises a Transpose of the batch before a MatMul")
 }
-

@@ -35,7 +35,8 @@ pub fn first(model: &Model) -> Option<String> {
 /// What no list of kernels tells: earlier releases load these, and fail or go wrong as they run.
 fn without_faults(node: Node) -> i64 {
     let has_odd_blocks = || node.input(2).fixed_shape().is_ok_and(|dims| dims.last().is_some_and(|it| it % 2 == 1));
-    let has_packed_zeros = || node.int("bits") != Some(8) && node.optional_input(3).is_some_and(|it| it.dtype() == Ok(DType::U8));
+    let has_packed_zeros =
+        || node.int("bits") != Some(8) && node.optional_input(3).is_some_and(|it| it.dtype() == Ok(DType::U8));
     match node.op() {
         // NaN for a wholly masked row.
         Op::Attention if node.optional_input(3).is_some() => 28,

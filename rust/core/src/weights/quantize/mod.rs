@@ -45,7 +45,11 @@ impl Packing {
     /// How many zero points are stored for them.
     pub fn zero_points(self, scheme: Scheme, rows: usize) -> usize {
         let per_byte = if self.is_padded() { 8 / scheme.bits.count() } else { 1 };
-        if scheme.is_symmetric && self != Self::Table { 0 } else { self.blocks(scheme, rows).next_multiple_of(per_byte) }
+        if scheme.is_symmetric && self != Self::Table {
+            0
+        } else {
+            self.blocks(scheme, rows).next_multiple_of(per_byte)
+        }
     }
 }
 
