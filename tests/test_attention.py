@@ -118,9 +118,8 @@ def test_the_last_reader_of_a_table_is_fused_too():
 
 def test_explain_says_why_an_attention_stays():
     def reasons(model, **options):
-        return [
-            it.reason for it in fastsim.simplify(model, explain="Softmax", **options).report.explanations["Softmax"]
-        ]
+        explanations = fastsim.simplify(model, explain="Softmax", **options).report.explanations
+        return [it.reason.partition("; `without")[0] for it in explanations["Softmax"]]
 
     assert reasons(layer("-inf", is_guarded=True, opset=18)) == ["it is part of an Attention, which needs opset=23"]
     assert reasons(layer("-inf")) == ["it is part of an Attention, which needs opset=23"]

@@ -64,7 +64,8 @@ def test_models_are_simplified_and_the_rest_is_copied(export, out, capsys):
 def test_the_report_has_totals_and_each_models_own(export):
     assert main(["export", "out", "--check", "--explain", "Max", "--json", "out/report.json", "-q"]) == 0
     report = json.loads(Path("out/report.json").read_text())
-    single = fastsim.simplify("export/encoder.onnx", "out/encoder.onnx", check=True, explain="Max").report.to_dict()
+    assert main(["export/encoder.onnx", "out/encoder.onnx", "--check", "--explain", "Max", "--json", "one.json"]) == 0
+    single = json.loads(Path("one.json").read_text())
     assert report["models"]["encoder.onnx"] == single
     assert list(report) == [*single, "models"]
     assert (report["rules"], report["check"]["status"]) == ({"dead-code": 2, "fold-constants": 2}, "passed")

@@ -25,6 +25,7 @@ def open_session(model: bytes | str, *, threads: int = 0, libraries: Sequence[st
     options = ort.SessionOptions()
     options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.intra_op_num_threads = threads
+    options.execution_order = ort.ExecutionOrder.PRIORITY_BASED  # that of the file, in which a probe frees its value
     options.enable_cpu_mem_arena = False  # each output that we keep would hold on to its whole arena
     options.execution_order = ort.ExecutionOrder.PRIORITY_BASED  # that of the file, in which values live briefly
     options.add_session_config_entry("session.disable_prepacking", "1")  # a second copy, and another order of sums

@@ -38,6 +38,8 @@ pub struct Target {
     /// Operators that the runtime runs faster than what they stand for. The opset is raised for them, and no others.
     pub gains_by: &'static [Op],
     pub quantized: Quantized,
+    /// Whether it multiplies by quantized weights rightly only if their scales are float32.
+    pub needs_wide_scales: bool,
     /// Rules whose result the runtime runs worse, or wrongly.
     pub off: &'static [&'static str],
     /// Rules that run only for the targets that list them.
@@ -87,6 +89,8 @@ const COMMON: &str = "Abs Acos Acosh Add Asin Asinh Atan Atanh AveragePool Batch
 pub enum Quantized {
     /// Behind a DequantizeLinear in blocks.
     Standard,
+    /// The same with signed codes and no zero points, for single matrices that the block divides.
+    Symmetric,
     /// In onnxruntime's own operators.
     NBits,
 }
@@ -98,6 +102,7 @@ const BASE: Target = Target {
     importer: None,
     gains_by: &[],
     quantized: Quantized::Standard,
+    needs_wide_scales: false,
     off: &[],
     rules: &[],
     lost_kernels: &[],
@@ -111,6 +116,7 @@ static ANY: Target = Target {
     title: "onnxruntime",
     lost_kernels: onnxruntime::LOST_KERNELS,
     fails_in_half: onnxruntime::fails_in_half,
+    needs_wide_scales: true,
     ..BASE
 };
 

@@ -11,7 +11,7 @@ pub static TARGET: Target = Target {
     name: "ncnn",
     title: "ncnn",
     importer: Some(Importer { operators: OPERATORS, takes, misreads, max_rank: 4, folds_sizes: true, ..IMPORTER }),
-    off: &["select-by-gather", "windows-to-gather"],
+    off: &["select-by-gather", "windows-to-gather", "zero-bias"],
     rules: &[&forms::STATE_DEFAULTS, &STATE_BIAS],
     ..BASE
 };

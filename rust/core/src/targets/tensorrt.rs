@@ -1,6 +1,6 @@
 //! TensorRT 10, by the list of operators and the source of its ONNX parser. None of this has been run.
 
-use super::{BASE, IMPORTER, Importer, Target};
+use super::{BASE, IMPORTER, Importer, Quantized, Target};
 use crate::ir::Op::*;
 use crate::ir::{Known, Node, Value, ensure};
 
@@ -8,6 +8,7 @@ pub static TARGET: Target = Target {
     name: "tensorrt",
     title: "TensorRT",
     importer: Some(Importer { operators: OPERATORS, takes, newest_opset: 21, max_rank: 8, ..IMPORTER }),
+    quantized: Quantized::Symmetric,
     ..BASE
 };
 

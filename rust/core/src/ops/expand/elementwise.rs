@@ -106,7 +106,7 @@ fn remainder(node: Node) -> Rewrite {
     let builder = Builder::new(node);
     let (x, divisor) = (builder.input(0)?, builder.input(1)?);
     // A quotient of floats is rounded, and the remainder would then be off by the whole divisor.
-    ensure(!x.dtype.is_float(), "it is written out only for integers")?;
+    ensure(matches!(x.dtype, DType::I32 | DType::I64), "it is written out only for int32 and int64")?;
     let rest = x - x / divisor * divisor;
     if node.flag("fmod") {
         return Ok(rest.into());
