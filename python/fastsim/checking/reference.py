@@ -6,7 +6,7 @@ from contextlib import closing
 from functools import cached_property
 from typing import Any, cast
 
-from fastsim.checking import drift, noise, remarks
+from fastsim.checking import drift, generation, noise, remarks
 from fastsim.checking.comparison import EXACT, Gap, Tolerance, compare, least_rtol, widest
 from fastsim.checking.given import read_given
 from fastsim.checking.search import Search, Trial
@@ -33,6 +33,7 @@ class Reference:
         self._original = original
         self._request = request
         self._is_for_onnxruntime = (request.target or "onnxruntime").startswith("onnxruntime")
+        self._generates = request.target == "onnxruntime-genai"
         self._is_bounded = request.check_rtol is not None or request.check_atol is not None
         self._is_generated = True
         self._lifelike = 0
@@ -45,8 +46,10 @@ class Reference:
                 self._tolerance = Tolerance(request.check_rtol, request.check_atol, least_rtol(runner.model, operators))
                 self._optimized_tolerance = self._tolerance.optimized(operators)
                 given = read_given(runner.model.graph, request.check_inputs, request.check_shapes or {}, "check")
-                search = Search(runner, given, may_be_empty=not request.nonempty_dims)
+                search = Search(runner, given, not request.nonempty_dims, self._generates)
                 self.trials = search.find(request.check_runs)
+                if request.last_token or (request.target or "").startswith("onnxruntime-"):
+                    self.trials += list(generation.steps(runner, self.trials))
                 self._obstacle = _randomness(runner, self.trials) if self.trials else search.obstacle
                 if request.is_lossy and not self._obstacle:
                     lifelike = _lifelike(runner, search, self.trials)
@@ -71,7 +74,7 @@ class Reference:
         modes = list(Mode) if as_users and self._is_for_onnxruntime else [Mode.PLAIN]
         try:
             with closing(Runner(candidate, self._request.custom_libraries, is_external)) as runner:
-                plain, *optimized = runner.run_each([trial.feed for trial in self.trials], modes)
+                plain, *optimized = map(self._comparable, runner.run_each([it.feed for it in self.trials], modes))
             check = self._compare_plain(check, plain)
             return self._compare_optimized(check, *optimized) if optimized and check.status == "passed" else check
         except LoadError as error:
@@ -82,7 +85,7 @@ class Reference:
     def measure(self, candidate: Subject, passed: Check, *, is_external: bool = False) -> Check:
         """Adds the drift of a lossy `candidate` to the check that its lossless steps have `passed`."""
         try:
-            plain, *optimized = self._run_lossy(candidate, is_external)
+            plain, *optimized = map(self._comparable, self._run_lossy(candidate, is_external))
             if fault := self._failure_to_run(plain):
                 return _judged(passed, fault)
             check = self._with_drifts(passed, plain, [trial.outputs for trial in self.trials])
@@ -95,6 +98,9 @@ class Reference:
         if check.status != "passed" or check.caveat or self._is_bounded:
             return check
         return check._replace(caveat=remarks.on_large_drift(check.drifts, self._request, self._is_generated))
+
+    def _comparable(self, outcomes: list[Outcome]) -> list[Outcome]:
+        return list(map(generation.without_padding, self.trials, outcomes)) if self._generates else outcomes
 
     def _failure_to_run(self, outcomes: list[Outcome]) -> str:
         failures = ((trial, it) for trial, it in zip(self.trials, outcomes, strict=True) if isinstance(it, RunError))

@@ -55,7 +55,9 @@ class Trial(NamedTuple):
 class Search:
     """One search for trials."""
 
-    def __init__(self, runner: Runner, given: Given, may_be_empty: bool) -> None:
+    def __init__(self, runner: Runner, given: Given, may_be_empty: bool, generates: bool = False) -> None:
+        """With `generates`, only such inputs are tried as a generator gives."""
+        self._generates = generates
         self.obstacle = ""
         """Why attempts were of no use."""
         self._runner = runner
@@ -133,13 +135,19 @@ class Search:
 
     def _pursue(self, goals: Iterable[Iterable[_Attempt]]) -> None:
         """Works on all goals in rounds, until each has met an attempt that works or has none left."""
-        pending = [(attempt for attempt in goal if self._worked.get(attempt.key(), True)) for goal in goals]
+        pending = [(attempt for attempt in goal if self._is_worth_trying(attempt)) for goal in goals]
         width = 1
         while batches := [(goal, batch) for goal in pending if (batch := list(islice(goal, width)))]:
             self._try([attempt for _, batch in batches for attempt in batch])
             pending = [goal for goal, batch in batches if not any(self._worked[attempt.key()] for attempt in batch)]
             if self._runner.is_staged:
                 width = min(2 * width, _STAGED_WIDTH)
+
+    def _is_worth_trying(self, attempt: _Attempt) -> bool:
+        layout = attempt.layout
+        is_batch = layout.shapes.get("attention_mask", (1,))[0] > 1
+        is_unheard_of = attempt.masking is Masking.EVERYTHING or (is_batch and layout.past > 0 and layout.new > 1)
+        return self._worked.get(attempt.key(), True) and not (self._generates and is_unheard_of)
 
     def _try(self, attempts: list[_Attempt]) -> None:
         fresh = list({attempt.key(): attempt for attempt in attempts if attempt.key() not in self._worked}.values())
@@ -158,8 +166,8 @@ class Search:
                 self._found.append((attempt, Trial(label, feed, outcome)))
 
     def _feed(self, attempt: _Attempt, seed: int) -> Values:
-        generated = {
-            spec.name: generate(spec, attempt.layout, attempt.style, attempt.masking, seed) for spec in self._open
-        }
+        # A generator's sliding window does not count a hole.
+        masking = Masking.LEFT_PADDING if self._generates else attempt.masking
+        generated = {spec.name: generate(spec, attempt.layout, attempt.style, masking, seed) for spec in self._open}
         switches = {name: np.full(attempt.layout.shapes[name], value) for name, value in attempt.switches.items()}
         return generated | switches | self._given.arrays

@@ -4,6 +4,7 @@ import os
 
 from fastsim.errors import FastsimError, ModelError
 from fastsim.files import tree
+from fastsim.folders import genai
 from fastsim.folders.contents import Contents
 from fastsim.folders.mirror import Mirror
 from fastsim.folders.requests import requests_for
@@ -22,6 +23,7 @@ def run_folder(folder: str, output: Path | None, request: Request, observer: Obs
     if not paths:
         raise ModelError(f"the folder {folder} holds no .onnx file")
     contents = Contents(folder, files)
+    settings = genai.folder_settings(contents, files) if request.target == genai.TARGET else None
     may_reuse = not (request.reuse_weights or request.is_lossy or request.weights == "inline")
     reasons = {name: reason for name in paths if may_reuse and (reason := contents.reason_to_reuse(name))}
     results: dict[str, Result] = {}
@@ -40,6 +42,8 @@ def run_folder(folder: str, output: Path | None, request: Request, observer: Obs
         # Saved by itself, a model has no folder to agree with.
         results[name]._request = own_request
     result = FolderResult(folder, results, request, reasons)
+    if settings:
+        result._added = genai.files_for(contents, settings, results)
     if mirror:
         result._save(mirror, None, observer)
     return result

@@ -34,8 +34,10 @@ class Mirror:
     def target(self, name: str) -> str:
         return os.path.join(self.output, *name.split("/"))
 
-    def write(self, models: Mapping[str, tuple[Result, Request]], observer: Observer) -> list[str]:
-        """Returns the files that were copied or updated."""
+    def write(
+        self, models: Mapping[str, tuple[Result, Request]], added: Mapping[str, bytes], observer: Observer
+    ) -> list[str]:
+        """Returns the files that were copied, updated or added."""
         contents = Contents(self.folder, self.files)
         data = {name: {beside(name, os.fsdecode(it)) for it in models[name][0]._source.data_files} for name in models}
         reusing = {name for name, (_, request) in models.items() if request.reuse_weights}
@@ -59,12 +61,13 @@ class Mirror:
                 reserved.add(path := transaction.stage(result._model, place, request, observer.progress))
                 if not (name in reusing and data[name]):
                     written[name] = os.path.basename(path)
-            updated = updated_configs(contents, written)
+            updated = updated_configs(contents, written) | added
             # A data file that no model reads, left by an earlier export, gives way to the new one of its name.
             others = [it for it in others if it not in updated and (it in staying or self._entry(it) not in reserved)]
             self._stage_copies(others, models, neighbours, transaction, observer)
             for name, text in updated.items():
-                transaction.stage_copy(contents.path(name), self.target(name), text)
+                like = name if name in self.files else "config.json"
+                transaction.stage_copy(contents.path(like), self.target(name), text)
             for name, saved in zip(order, transaction.commit(), strict=True):
                 models[name][0]._saved = saved
         return [self.target(name) for name in (*others, *updated)]

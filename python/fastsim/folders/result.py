@@ -28,6 +28,8 @@ class FolderResult(Result):
         self._reasons = reasons
         self._rejection = next(filter(None, (result._rejection for result in models.values())), None)
         self._copied: list[str] = []
+        self._added: dict[str, bytes] = {}
+        """Files that the target needs, by name."""
 
     def save(self, path: Path, *, weights: Weights | None = None) -> None:
         """Write the models into a folder, with copies of the other files."""
@@ -38,7 +40,7 @@ class FolderResult(Result):
         models = {name: (it, it._request.read({"weights": weights})) for name, it in self.models.items()}
         for name in self._reasons if weights != "inline" else ():
             models[name] = self.models[name], models[name][1].replace(reuse_weights=True)
-        self._copied = mirror.write(models, observer)
+        self._copied = mirror.write(models, self._added, observer)
 
     def to_proto(self) -> NoReturn:
         raise FastsimError(f"a folder has no one ModelProto: ask one of its models, as in models[{min(self.models)!r}]")

@@ -22,6 +22,8 @@ NARROWING = "narrower types, which change the results"
 SAVING = "saving"
 CHECKING = "checking"
 REPORTING = "reporting"
+_TARGET_ALIASES = {"ort": "onnxruntime", "ov": "openvino", "tflite": "litert", "trt": "tensorrt"}
+_TARGET_ALIASES |= {name: f"onnxruntime-{name}" for name in ("cuda", "genai", "webgpu")}
 
 
 class Options(TypedDict, total=False):
@@ -55,6 +57,7 @@ class Options(TypedDict, total=False):
     nonempty_dims: Annotated[bool, Option(INTERFACE, "assume that no dim of an input is 0")]
     inputs: Annotated[Names, Option(INTERFACE, "make these tensors the inputs", read.names, "NAME...")]
     outputs: Annotated[Names, Option(INTERFACE, "make these tensors the outputs", read.names, "NAME...")]
+    last_token: Annotated[bool, Option(INTERFACE, "compute a language model's logits for the last token only")]
     initializer_inputs: Annotated[
         InitializerInputs,
         Option(
@@ -71,7 +74,7 @@ class Options(TypedDict, total=False):
         Option(
             REWRITING,
             f"write what this runtime takes and runs best: {', '.join(_core.targets())}",
-            read.one_of(*_core.targets(), ort="onnxruntime", ov="openvino"),
+            read.one_of(*_core.targets(), **_TARGET_ALIASES),
             "RUNTIME",
         ),
     ]

@@ -36,9 +36,13 @@ TYPES = {
 def one_of(*choices: str, **aliases: str) -> Callable[[object], str]:
     """Case, spaces, dashes and underscores do not matter."""
 
+    def bare(value: object) -> str:
+        return "".join(letter for letter in str(value).lower() if letter not in " _-")
+
+    known = {bare(choice): choice for choice in choices} | aliases
+
     def read(value: object) -> str:
-        word = "".join(letter for letter in str(value).lower() if letter not in " _-")
-        if (choice := aliases.get(word, word)) not in choices:
+        if (choice := known.get(bare(value))) is None:
             raise OptionError(f"it must be one of {', '.join(choices)}, not {value!r}")
         return choice
 

@@ -11,7 +11,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use errors::detached;
-use fastsim_core::ir::Name;
+use fastsim_core::ir::{Declaration, Definition, Name};
 use fastsim_core::proto::{self, Placement};
 use fastsim_core::weights::{Layout, Source, cancellable};
 use fastsim_core::{Error, Simplified};
@@ -67,6 +67,17 @@ impl Model {
             }?;
             Ok(Self { simplified, sources, host, input_bytes })
         })
+    }
+
+    fn inputs(&self) -> Vec<Sizes> {
+        let inputs =
+            self.simplified.model.graph.main().inputs().filter(|input| matches!(input.definition(), Definition::Given));
+        inputs.map(|input| sizes(input.name(), input.declaration())).collect()
+    }
+
+    fn outputs(&self) -> Vec<Sizes> {
+        let outputs = self.simplified.model.graph.main().declared_outputs();
+        outputs.map(|(output, declaration)| sizes(output.name(), Some(declaration))).collect()
     }
 
     fn report(&self) -> Report {
@@ -155,6 +166,13 @@ fn data_locations(py: Python, source: Input) -> PyResult<Vec<Vec<u8>>> {
 #[pyfunction]
 fn rename(old: PathBuf, new: PathBuf) -> PyResult<()> {
     Ok(std::fs::rename(old, new)?)
+}
+
+type Sizes = (String, Vec<Option<i64>>);
+
+fn sizes(name: &Name, declaration: Option<&Declaration>) -> Sizes {
+    let dims = declaration.and_then(Declaration::shape).unwrap_or_default();
+    (name.to_string(), dims.iter().map(|dim| dim.extent.size()).collect())
 }
 
 #[pyfunction]

@@ -1,6 +1,6 @@
 //! Poles that float16 would hit: it makes 1 of 0.9999, and 0 of the difference between two large means.
 
-use super::flow::{carries, exponent};
+use super::flow::carries;
 use crate::ir::{DType, Node, Op, Trait, Value};
 use crate::ops::precision::Magnifier;
 
@@ -14,7 +14,7 @@ pub fn is_near(node: Node) -> bool {
     is_always || (0..2).any(|slot| is_exposed(slot) && node.optional_input(slot).is_some_and(is_difference))
 }
 
-/// Whether the value is a difference, behind guards and factors at most.
+/// Whether the value is a difference, behind guards, factors and powers at most.
 fn is_difference(value: Value) -> bool {
     use Op::*;
     let mut pending = vec![value];
@@ -24,7 +24,7 @@ fn is_difference(value: Value) -> bool {
         match node.op() {
             Sub => return true,
             Add | Sum if node.inputs().any(is_negated) => return true,
-            Abs | Add | Clip | Div | Max | Min | Mul | Neg | Relu | Sum if exponent(node).is_none() => {}
+            Abs | Add | Clip | Div | Max | Min | Mul | Neg | Pow | Relu | Sum | Where => {}
             _ if carries(node) => {}
             _ => continue,
         }

@@ -55,6 +55,14 @@ impl AsMut<Graph> for Model {
 }
 
 impl Model {
+    /// At its first version, unless it is imported already.
+    pub fn import_where_used(&mut self, domain: &str) {
+        let is_imported = OpsetImport::version_of(&self.opset_imports, domain.as_bytes()).is_some();
+        if !is_imported && self.graph.main().all_nodes().any(|node| node.domain() == domain) {
+            self.opset_imports.push(OpsetImport::new(domain, 1));
+        }
+    }
+
     /// The scopes that no node owns.
     pub fn roots(&self) -> impl Iterator<Item = ScopeId> {
         std::iter::once(ScopeId::MAIN).chain(self.functions.iter().flat_map(Function::scopes))

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use super::weights::summed_from_end;
 use crate::dim::Dim;
-use crate::ir::{Class, Known, Node, Op, Permutation, Reason, Trait, matches};
+use crate::ir::{Class, Known, Node, Op, Permutation, Reason, Trait, Value, matches};
 
 /// How the axes of a node's results stand to those of its first operand.
 pub enum Mapping {
@@ -32,7 +32,8 @@ impl Mapping {
             op if is_reduction(op) && node.keeps_dims() => Self::Same,
             op if is_reduction(op) => Self::Dropped(node.reduced_axes()?),
             Concat | DequantizeLinear | Pad | QuantizeLinear | Resize | Slice | Split | Tile | Upsample => Self::Same,
-            op if op == Expand || op.is(Trait::Pool) => Self::Fixed,
+            Expand | LayerNormalization | MatMulNBits | RMSNormalization | SimplifiedLayerNormalization => Self::Fixed,
+            op if op.is(Trait::Pool) => Self::Fixed,
             Squeeze => Self::Dropped(node.squeezed_axes()?),
             Unsqueeze => Self::Added(node.unsqueezed_axes()?),
             Shape => Self::Dropped((0..node.input(0).rank()?).collect()),
@@ -103,6 +104,11 @@ fn works_along(node: Node, axis: usize) -> Known<bool> {
         op if op.is(Trait::Pool) => axis >= 2,
         op if op.is(Trait::Softmax) && node.opset() < 13 => axis >= node.axis_or(1)?,
         op if op.is(Trait::Softmax) => axis == node.axis_or(-1)?,
+        Op::LayerNormalization | Op::RMSNormalization | Op::SimplifiedLayerNormalization => {
+            let spans = |operand: Value| operand.rank().is_ok_and(|rank| rank + axis < to.len());
+            axis >= node.axis_or(-1)? || !node.inputs().skip(1).all(spans)
+        }
+        Op::MatMulNBits => axis + 1 == to.len(),
         Op::Concat | Op::Split => axis == node.axis_or(0)?,
         Op::Expand | Op::Tile => is_resized()?,
         Op::Pad => node.padding()?[axis] != (Dim::ZERO, Dim::ZERO),

@@ -53,6 +53,8 @@ options! {
         pub outputs: Vec<String>,
         /// Outputs to do without.
         pub dropped_outputs: Vec<String>,
+        /// Computes the logits of the last token alone.
+        pub last_token: bool,
         /// Shapes by the name of their input. An empty name means the only input.
         pub input_shapes: Vec<(String, Vec<Extent>)>,
         /// Lets `input_shapes` change dims that are fixed, although the graph may rely on them.

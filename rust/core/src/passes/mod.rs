@@ -4,6 +4,7 @@ pub mod annotate;
 mod constants;
 mod cse;
 pub mod dce;
+pub mod decoder;
 pub mod fold;
 pub mod hypotheses;
 pub mod inline;

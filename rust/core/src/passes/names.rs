@@ -7,6 +7,16 @@ pub static CONVERT_OPSET: Rule = Rule::pass("convert-opset", "Say the same in th
 pub static WRITE_OUT: Rule =
     Rule::pass("write-out", "Write out in other operators what the target lacks, or what the result is to do without")
         .rounds();
+pub static OWN_OPERATORS: Rule =
+    Rule::pass("provider-operators", "For WebGPU and CUDA, write onnxruntime's own attention and rotation").rounds();
+pub static CACHE_IN_PLACE: Rule =
+    Rule::pass("cache-in-place", "For onnxruntime-genai, write each causal Attention as a GroupQueryAttention")
+        .rounds();
+pub static SELECT_EARLY: Rule = Rule::pass(
+    "select-early",
+    "Where only the last token's logits are wanted, run the last layers on that token alone",
+)
+.rounds();
 pub static DEAD_CODE: Rule =
     Rule::pass("dead-code", "Remove unused nodes, initializers, optional outputs, functions and opset imports");
 pub static DEAD_INDICES: Rule =
@@ -29,6 +39,9 @@ pub static ALL: &[&Rule] = &[
     &INLINE_FUNCTIONS,
     &CONVERT_OPSET,
     &WRITE_OUT,
+    &OWN_OPERATORS,
+    &CACHE_IN_PLACE,
+    &SELECT_EARLY,
     &DEAD_CODE,
     &DEAD_INDICES,
     &MERGE_CONSTANTS,

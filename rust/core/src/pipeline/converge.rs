@@ -4,7 +4,6 @@ use super::Run;
 use crate::Result;
 use crate::infer::{Claim, Inference};
 use crate::ir::{Graph, Model, NEWEST_OPSET, Node, Op, ScopeId};
-use crate::ops::expand::LOWEST_OPSET;
 use crate::passes::fold::{self, Budget};
 use crate::passes::legalize::Legality;
 use crate::passes::sweep::{MAX_SWEEPS, sweep};
@@ -80,26 +79,6 @@ impl Run<'_> {
             }
             _ => Ok(None),
         }
-    }
-
-    /// Brings the model to an opset that the target takes, and writes out what it or the user does not.
-    pub(super) fn legalize(&mut self, budget: Budget) -> Result<()> {
-        let (legality, current) = (Legality::of(self.options), self.model.graph.opset);
-        if let Some(importer) = legality.target.importer.as_ref().filter(|_| self.options.opset.is_none()) {
-            // An old opset is left only to write something out.
-            let is_legal = |node| legality.offence(node, &self.ledger.policy).is_none();
-            let lowest = if self.model.graph.main().all_nodes().all(is_legal) { 0 } else { LOWEST_OPSET };
-            let wanted = current.clamp(lowest, importer.newest_opset);
-            match legalize::reachable(&self.model, wanted, self.options, self.host)? {
-                opset if opset != current => self.convert_opset(opset)?,
-                _ => {}
-            }
-        }
-        if legality.restricts() {
-            self.rounds_of_writing_out = legalize::MAX_ROUNDS;
-            self.converge_built_in(budget, &[])?;
-        }
-        Ok(())
     }
 
     /// Without the user's rules, which are written for the model at one opset and with its own types.

@@ -2,6 +2,7 @@
 
 mod converge;
 mod narrow;
+mod serve;
 mod validate;
 
 use self::narrow::Narrowing;
@@ -123,7 +124,7 @@ impl<'a> Run<'a> {
         if (OLDEST_OPSET..=NEWEST_OPSET).contains(&self.model.graph.opset) {
             let mut budget = self.budget();
             self.simplify_losslessly(budget)?;
-            self.legalize(budget)?;
+            self.serve(stated, budget)?;
             if let Some(narrowing) = narrowing {
                 narrowing.run(&mut self.model, &mut self.ledger, &mut self.report)?;
                 budget = Budget::new(0, None);
@@ -158,7 +159,8 @@ impl<'a> Run<'a> {
         self.findings.fixed_defaults = interface::settle_defaults(&mut self.model, options.defaults_are_constants);
         interface::choose_outputs(&mut self.model.graph, &options.outputs)?;
         interface::drop_outputs(&mut self.model.graph, &options.dropped_outputs)?;
-        interface::set_inputs(&mut self.model, options, host)
+        let is_resized = interface::set_inputs(&mut self.model, options, host)?;
+        self.keep_last_token().map(|()| is_resized)
     }
 
     /// All nodes change their opset at once, so this is one step.

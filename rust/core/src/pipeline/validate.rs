@@ -65,7 +65,7 @@ pub fn locks(model: &Model, options: &Options) -> Result<Locks> {
         options.dims.len(),
         options.input_shapes.len(),
         options.inputs.len(),
-        usize::from(options.narrows()),
+        usize::from(options.narrows() || options.last_token),
     ];
     if model.has_training_info && (options.opset.is_some() || edits != [0; 6]) {
         let cause = "the inputs, outputs, types and opset of a model with training graphs cannot be changed";

@@ -14,7 +14,7 @@ pub use self::plan::{BLOCKED_OPSET, blocks_lost_at};
 use self::plan::{NOT_FINITE, Settings};
 use self::readers::Use;
 use crate::floats::Ranges;
-use crate::ir::{DType, Graph, Model, Name, Op, OpsetImport};
+use crate::ir::{DType, Graph, Model, Name, Op};
 use crate::options::{Exclusions, Quantize};
 use crate::report::{Report, some_of};
 use crate::rewrite::{Ledger, Rule};
@@ -71,11 +71,7 @@ pub fn quantize(
         ledger.edit(graph, &QUANTIZE_WEIGHTS, subject, |graph| plan.apply(graph, id, readers, tensors));
         wider.extend((plan.scheme.bits != bits).then_some(name));
     }
-    let domain = Op::MatMulNBits.domain();
-    let is_imported = OpsetImport::version_of(&model.opset_imports, domain.as_bytes()).is_some();
-    if !is_imported && graph.main().all_nodes().any(|node| node.domain() == domain) {
-        model.opset_imports.push(OpsetImport::new(domain, 1));
-    }
+    model.import_where_used(Op::MatMulNBits.domain());
 
     if let [first, ..] = &wider[..] {
         let which = some_of(wider.len(), format_args!("{first:?}"));

@@ -3,7 +3,7 @@
 use indexmap::IndexMap;
 
 use super::{Explainer, some_of};
-use crate::ir::{Node, Scope, ScopeId, Value, ValueId};
+use crate::ir::{Node, Scope, ScopeId, Trait, Value, ValueId};
 use crate::ops::expand::NOT_FIXED;
 use crate::passes::legalize::Offence;
 use crate::passes::names::WRITE_OUT;
@@ -26,6 +26,7 @@ impl<'a> Explainer<'a> {
         let target = self.legality.target;
         let max_rank = target.importer.as_ref().map_or(0, |importer| importer.max_rank);
         let common_cut = self.cut(&groups.values().flatten().copied().collect::<Vec<_>>());
+        let fault = if target.kernels().is_some() { "leaves to the CPU each" } else { "takes no" };
         let warn = |((op, offence), nodes): ((_, Offence), Vec<Node>)| {
             let form = match offence {
                 Offence::Form(form) => format!("{op} {form}"),
@@ -34,7 +35,7 @@ impl<'a> Explainer<'a> {
             };
             let which = some_of(nodes.len(), nodes[0].describe());
             format!(
-                "{} takes no {form}, such as {which}: {}",
+                "{} {fault} {form}, such as {which}: {}",
                 target.title,
                 self.why_illegal(&nodes, offence, common_cut.clone())
             )
@@ -64,7 +65,10 @@ impl<'a> Explainer<'a> {
             let dims = node.inputs().filter_map(|input| input.shape().ok()).flatten();
             (obstacle == Some(NOT_FIXED)).then(|| self.on_symbols(dims))?
         };
-        let pin = self.on_values(node).or_else(sizes).or_else(|| self.on_dims(node));
+        // The data that an operator works on is nothing to pin.
+        let values =
+            || (node.op().is(Trait::ControlFlow) || obstacle == Some(NOT_FIXED)).then(|| self.on_values(node))?;
+        let pin = sizes().or_else(values).or_else(|| self.on_dims(node));
         [Some(cause), pin.or(cut).or_else(|| self.cut(nodes))].into_iter().flatten().collect::<Vec<_>>().join("; ")
     }
 

@@ -307,3 +307,13 @@ impl<T: Into<Expr>> From<Option<T>> for Expr {
         value.map_or(Self::Omitted, Into::into)
     }
 }
+
+impl Patch {
+    /// Replaces the results of several nodes at once. `anchor` is the last of them.
+    pub fn replacing<'g>(anchor: Node, results: impl Iterator<Item = (Value<'g>, Expr)>) -> Self {
+        let (mut own, earlier): (Vec<_>, Vec<_>) = results.partition(|(old, _)| *old == anchor.output());
+        let (_, own) = own.pop().expect("the anchor is among the nodes");
+        let patch = if earlier.is_empty() { own.into() } else { Self::forward(own) };
+        earlier.into_iter().fold(patch, |patch, (old, new)| patch.absorbing(old, new))
+    }
+}

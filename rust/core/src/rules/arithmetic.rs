@@ -7,6 +7,7 @@ use super::{ensure_same_shape, in_either_order};
 use crate::dim::broadcast;
 use crate::ir::{DType, Known, Node, Number, Op, Reason, Value, ensure, matches};
 use crate::rewrite::{Patch, Rewrite};
+use crate::targets::protected::expands_length;
 
 fn operand_beside(node: Node, is_neutral: impl Fn(Number) -> bool) -> Rewrite {
     let keep = |operand, other: Value| {
@@ -58,6 +59,8 @@ fn without_expand(node: Node) -> Rewrite {
 pub fn expand_before_broadcast(node: Node) -> Rewrite {
     let breaks_ties = matches!(node.op(), Op::Max | Op::Min) && node.output().dtype()?.is_float();
     matches(node.op() != Op::Pow && !breaks_ties)?;
+    let normalizes = node.op() == Op::Div && node.input(1).produced_by(Op::Expand).is_ok_and(expands_length);
+    ensure(!normalizes, "pnnx finds a normalisation by this Expand")?;
     without_expand(node)
 }
 

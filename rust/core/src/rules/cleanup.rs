@@ -119,17 +119,16 @@ pub fn zero_bias(layer: Node) -> Rewrite {
     without_zero_input(layer, &[2])
 }
 
-/// pnnx and tract misread a layer that hands on its state and is given none. That one gets its zeros in the fewest nodes.
+/// Importers misread a GRU, and a layer that hands on its state, if it is given none. That one gets its zeros in the fewest nodes.
 pub fn zero_state(layer: Node) -> Rewrite {
-    if !layer.output_slots().skip(1).flatten().any(Value::is_used) {
+    if layer.op() != Op::GRU && !layer.output_slots().skip(1).flatten().any(Value::is_used) {
         return without_zero_input(layer, &[5, 6]);
     }
     let is_roundabout = |&slot: &usize| {
         let is_direct = |state: Value| state.any_producer().is_none_or(|node| node.op() == Op::ConstantOfShape);
         layer.optional_input(slot).is_some_and(|state| state.is_filled_with(0.0) && !is_direct(state))
     };
-    let slot =
-        [5, 6].into_iter().find(is_roundabout).ok_or(Reason("importers want the state of a layer that returns one"))?;
+    let slot = [5, 6].into_iter().find(is_roundabout).ok_or(Reason("importers want this layer to have a state"))?;
     let ([directions, _, hidden], false) = (&layer.input(2).fixed_shape()?[..], layer.flag("layout")) else {
         return Err(Reason::NO_MATCH);
     };

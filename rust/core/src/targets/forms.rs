@@ -1,11 +1,15 @@
 //! Forms of operators that several importers refuse or misread, and rules that several need.
 
 use crate::Options;
+use crate::dim::Dim;
 use crate::ir::Op::*;
 use crate::ir::{Known, Node, Reason, Tensor, Trait, ensure};
 use crate::ops::schema::{history, in_force};
 use crate::rewrite::On::Ops;
 use crate::rewrite::{Draft, Patch, Rewrite, Rule};
+
+/// Later, reductions, Pad and Resize have their axes, and Split its parts, in ways that some importers pass over.
+pub const AXES_AS_ATTRIBUTES: i64 = 17;
 
 #[rustfmt::skip]
 pub static STATE_DEFAULTS: Rule = Rule::new("state-defaults",
@@ -16,10 +20,18 @@ pub static STATE_DEFAULTS: Rule = Rule::new("state-defaults",
 
 fn state_defaults(node: Node) -> Rewrite {
     const STATED: [&str; 6] = ["axis", "coordinate_transformation_mode", "epsilon", "keepdims", "mode", "nearest_mode"];
+    // pnnx takes neither a lookup that states its axis, nor an interpolation that says how to round.
+    let is_idle = |name: &str| match node.op() {
+        Gather => node.input(0).constant().is_ok(),
+        _ => name == "nearest_mode" && node.text_or("mode", "nearest") != "nearest",
+    };
     let defaults = in_force(history(node.op_type()), node.opset()).into_iter().flat_map(|it| it.defaults());
     let mut missing = defaults
         .filter_map(|it| {
-            Some((*STATED.iter().find(|&&name| it.name == name && node.attribute(name).is_none())?, it.value))
+            Some((
+                *STATED.iter().find(|&&name| it.name == name && node.attribute(name).is_none() && !is_idle(name))?,
+                it.value,
+            ))
         })
         .peekable();
     crate::ir::matches(missing.peek().is_some())?;
@@ -70,4 +82,32 @@ pub fn reset_after_product(node: Node) -> Known<()> {
 
 pub fn weights_in_blocks(options: &Options) -> Option<&'static str> {
     options.quantize.map(|_| "weights in blocks, which {quantize} writes; quantize with its own tools")
+}
+
+pub fn plain_pool(node: Node) -> Known<()> {
+    let any = |name, usual| node.ints(name).unwrap_or_default().iter().any(|&it| it != usual);
+    let counts_overhang = node.flag("ceil_mode") && node.flag("count_include_pad") && any("pads", 0);
+    ensure(!any("dilations", 1), "with dilations")
+        .and(ensure(!counts_overhang, "that rounds up and counts its padding"))
+}
+
+pub fn plain_resize(node: Node) -> Known<()> {
+    ensure(node.text_or("mode", "") != "cubic" && !node.flag("antialias"), "that is cubic or smooths")
+}
+
+/// As in PyTorch, or by whole factors, where all ways to round agree.
+pub fn nearest_rounds_down(resize: Node) -> Known<()> {
+    let is_down = resize.text_or("nearest_mode", "") == "floor"
+        && resize.text_or("coordinate_transformation_mode", "") == "asymmetric";
+    let is_fractional =
+        |(from, to): (&Dim, &Dim)| from.fixed().zip(to.fixed()).is_some_and(|(a, b)| a > 0 && b % a != 0);
+    let has_fraction = resize
+        .input(0)
+        .shape()
+        .unwrap_or_default()
+        .iter()
+        .zip(resize.output().shape().unwrap_or_default())
+        .any(is_fractional);
+    let is_nearest = resize.opset() >= 11 && resize.text_or("mode", "nearest") == "nearest";
+    ensure(!is_nearest || is_down || !has_fraction, "that rounds to the nearest pixel")
 }

@@ -1,13 +1,13 @@
 //! LiteRT, through onnx2tf 2.6. The operators are those that its direct back end lowers to built-in ones.
 
-use super::{BASE, IMPORTER, Importer, Target, forms};
+use super::{BASE, IMPORTER, Importer, Operators, Target, forms};
 use crate::ir::Op::*;
 use crate::ir::{Known, Node, ensure};
 
 pub static TARGET: Target = Target {
     name: "litert",
     title: "LiteRT",
-    importer: Some(Importer { operators: OPERATORS, takes, ..IMPORTER }),
+    importer: Some(Importer { operators: Operators::Beyond(OPERATORS), takes, ..IMPORTER }),
     ..BASE
 };
 
@@ -23,6 +23,7 @@ const OPERATORS: &str = "AffineGrid And ArgMax ArgMin Bernoulli BitShift Bitwise
 
 fn takes(node: Node) -> Known<()> {
     match node.op() {
+        Conv => ensure(node.input(0).rank() != Ok(3) || node.int("group").unwrap_or(1) == 1, "of one axis, in groups"),
         Mod => ensure(!node.flag("fmod"), "that truncates"),
         Pad => ensure(node.text_or("mode", "") != "wrap", "that wraps"),
         Slice => forms::forward_slice(node),

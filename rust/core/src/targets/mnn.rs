@@ -1,6 +1,6 @@
 //! MNN 3.6. The operators are those that its converter lists, less the ones that it gets wrong.
 
-use super::{BASE, IMPORTER, Importer, Target, forms};
+use super::{BASE, IMPORTER, Importer, Operators, Target, forms};
 use crate::ir::Op::*;
 use crate::ir::{Known, Node, ensure};
 
@@ -8,8 +8,9 @@ pub static TARGET: Target = Target {
     name: "mnn",
     title: "MNN",
     importer: Some(Importer {
-        operators: OPERATORS,
+        operators: Operators::Beyond(OPERATORS),
         takes,
+        best_opset: forms::AXES_AS_ATTRIBUTES,
         newest_opset: 22,
         misreads: forms::weights_in_blocks,
         ..IMPORTER
@@ -39,7 +40,8 @@ fn takes(node: Node) -> Known<()> {
         Pad => forms::plain_pad(node),
         // Its integer kernels then mistake the layout of their operands.
         DequantizeLinear => ensure(node.input(0).constant().is_ok(), "of computed values"),
-        Resize => ensure(node.text_or("mode", "") != "cubic", "that is cubic"),
+        Resize => forms::plain_resize(node),
+        MaxPool => forms::plain_pool(node),
         _ => forms::reset_after_product(node),
     }
 }

@@ -13,12 +13,19 @@ mod tensorrt;
 mod tract;
 mod tvm;
 
+use std::sync::LazyLock;
+
+pub use onnxruntime::providers::Kernels;
+
 use crate::Options;
 use crate::ir::{Known, MAX_RANK, Model, Node, Op, Tensor};
-use crate::rewrite::Rule;
+use crate::rewrite::{Rewrite, Rule};
 
 pub static ALL: &[&Target] = &[
-    &onnxruntime::TARGET,
+    &onnxruntime::CPU,
+    &onnxruntime::genai::TARGET,
+    &onnxruntime::providers::WEBGPU,
+    &onnxruntime::providers::CUDA,
     &litert::TARGET,
     &mnn::TARGET,
     &ncnn::TARGET,
@@ -37,6 +44,8 @@ pub struct Target {
     pub importer: Option<Importer>,
     /// Operators that the runtime runs faster than what they stand for. The opset is raised for them, and no others.
     pub gains_by: &'static [Op],
+    /// Whether it runs a language model token by token, on a cache in place, and wants only the last logits.
+    pub generates: bool,
     pub quantized: Quantized,
     /// Whether it multiplies by quantized weights rightly only if their scales are float32.
     pub needs_wide_scales: bool,
@@ -55,23 +64,41 @@ pub struct Target {
 }
 
 pub struct Importer {
-    /// Its operators beyond the [`COMMON`] ones. Those of another domain have that before their name.
-    pub operators: &'static str,
+    pub operators: Operators,
+    /// A node in operators of the runtime's own, which come before the standard ones.
+    pub own_operator: Option<fn(Node) -> Rewrite>,
     /// That it takes a node of one of those, and computes it rightly. The reason completes "It takes no Conv".
     pub takes: fn(Node) -> Known<()>,
     /// What the lossy options would write that it refuses or gets wrong. This completes "It cannot read".
     pub misreads: fn(&Options) -> Option<&'static str>,
     pub newest_opset: i64,
+    /// The newest in which it takes every form. A model is lowered that far, unless the user asks for an opset.
+    pub best_opset: i64,
     pub max_rank: usize,
     /// Whether it is given the inputs' shapes, and itself computes all that follows from them.
     pub folds_sizes: bool,
 }
 
+pub enum Operators {
+    /// Those beyond the [`COMMON`] ones, by their names. A model that has any other is refused.
+    Beyond(&'static str),
+    /// Any other runs on the CPU.
+    Kernels(&'static LazyLock<Kernels>),
+}
+
+/// The domain, which may be empty, and the name.
+fn split_name(full: &str) -> (&[u8], &[u8]) {
+    let (domain, name) = full.rsplit_once('.').unwrap_or(("", full));
+    (domain.as_bytes(), name.as_bytes())
+}
+
 const IMPORTER: Importer = Importer {
-    operators: "",
+    operators: Operators::Beyond(""),
+    own_operator: None,
     takes: |_| Ok(()),
     misreads: |_| None,
     newest_opset: 24,
+    best_opset: i64::MAX,
     max_rank: MAX_RANK,
     folds_sizes: false,
 };
@@ -101,6 +128,7 @@ const BASE: Target = Target {
     title: "",
     importer: None,
     gains_by: &[],
+    generates: false,
     quantized: Quantized::Standard,
     needs_wide_scales: false,
     off: &[],
@@ -133,13 +161,20 @@ pub fn rules() -> impl Iterator<Item = &'static Rule> {
 
 impl Target {
     pub fn has(&self, domain: &[u8], name: &[u8]) -> bool {
-        let is_listed = |listed: &str| {
-            listed.rsplit_once('.').map_or((&b""[..], listed.as_bytes()), |(a, b)| (a.as_bytes(), b.as_bytes()))
-                == (domain, name)
-        };
-        self.importer
-            .as_ref()
-            .is_none_or(|importer| COMMON.split(' ').chain(importer.operators.split(' ')).any(is_listed))
+        self.importer.as_ref().is_none_or(|importer| match importer.operators {
+            Operators::Beyond(list) => {
+                COMMON.split(' ').chain(list.split(' ')).any(|it| split_name(it) == (domain, name))
+            }
+            Operators::Kernels(kernels) => kernels.has(domain, name),
+        })
+    }
+
+    /// If it leaves what it lacks to the CPU.
+    pub fn kernels(&self) -> Option<&Kernels> {
+        match self.importer.as_ref()?.operators {
+            Operators::Kernels(kernels) => Some(kernels),
+            Operators::Beyond(_) => None,
+        }
     }
 
     pub fn of(options: &Options) -> &'static Self {
@@ -154,7 +189,10 @@ impl Target {
 
 #[test]
 fn importers_list_operators_that_exist() {
-    let lists = ALL.iter().filter_map(|target| Some(target.importer.as_ref()?.operators));
+    let lists = ALL.iter().filter_map(|target| match target.importer.as_ref()?.operators {
+        Operators::Beyond(list) => Some(list),
+        Operators::Kernels(_) => None,
+    });
     let is_known = |name: &str| name.contains('.') || Op::ALL.iter().any(|op| op.name() == name);
     let unknown: Vec<_> =
         lists.chain([COMMON]).flat_map(|list| list.split(' ')).filter(|name| !is_known(name)).collect();

@@ -1,6 +1,6 @@
 //! ncnn, through its converter pnnx, as of October 2026. It has no integers, comparisons or choices.
 
-use super::{BASE, IMPORTER, Importer, Target, forms};
+use super::{BASE, IMPORTER, Importer, Operators, Target, forms};
 use crate::Options;
 use crate::ir::Op::*;
 use crate::ir::{DType, Known, Node, Reason, Tensor, Trait, ensure, matches};
@@ -10,9 +10,17 @@ use crate::rewrite::{Rewrite, Rule};
 pub static TARGET: Target = Target {
     name: "ncnn",
     title: "ncnn",
-    importer: Some(Importer { operators: OPERATORS, takes, misreads, max_rank: 4, folds_sizes: true, ..IMPORTER }),
+    importer: Some(Importer {
+        operators: Operators::Beyond(OPERATORS),
+        takes,
+        misreads,
+        best_opset: forms::AXES_AS_ATTRIBUTES,
+        max_rank: 4,
+        folds_sizes: true,
+        ..IMPORTER
+    }),
     off: &["select-by-gather", "windows-to-gather", "zero-bias"],
-    rules: &[&forms::STATE_DEFAULTS, &STATE_BIAS],
+    rules: &[&forms::STATE_DEFAULTS, &STATE_BIAS, &PLAIN_LOOKUP],
     ..BASE
 };
 
@@ -32,6 +40,10 @@ fn takes(node: Node) -> Known<()> {
             node.input(0).rank() != Ok(3) || node.output().readers().any(super::protected::frames_group_norm),
             "of rank 3",
         ),
+        AveragePool | MaxPool => forms::plain_pool(node),
+        ReduceSum => ensure(node.optional_input(1).is_none(), "with its axes as an input"),
+        Resize => ensure(!node.flag("antialias"), "that smooths").and(forms::nearest_rounds_down(node)),
+        Pad if node.optional_input(2).is_some_and(|fill| !fill.is_filled_with(0.0)) => Err(Reason("with a value")),
         Max | Min => ensure(node.input_slots().len() == 2, "of more than two operands"),
         Pad => forms::plain_pad(node).and(ensure(
             !node.padding().is_ok_and(|all| all.iter().take(2).any(|(a, b)| *a != 0 || *b != 0)),
@@ -70,4 +82,14 @@ fn state_bias(norm: Node) -> Rewrite {
     let scale = norm.input(1).constant().map_err(|_| Reason("its scale is computed"))?;
     let zeros = Tensor::from_floats(scale.dtype(), scale.dims(), std::iter::repeat_n(0.0, scale.count() as usize));
     Ok(norm.draft().input(2, zeros).into())
+}
+
+#[rustfmt::skip]
+static PLAIN_LOOKUP: Rule = Rule::new("plain-lookup", Ops(&[Gather]), plain_lookup,
+    "For ncnn, drop `axis=0` from the Gather of a table, which pnnx then takes for an embedding");
+
+fn plain_lookup(gather: Node) -> Rewrite {
+    matches(gather.int("axis") == Some(0))?;
+    ensure(gather.input(0).constant().is_ok(), "it reads no table")?;
+    Ok(gather.draft().without_attribute("axis").into())
 }

@@ -1,13 +1,13 @@
 //! OpenVINO 2026.5. The operators are those that its ONNX front end registers.
 
-use super::{BASE, IMPORTER, Importer, Target};
+use super::{BASE, IMPORTER, Importer, Operators, Target, forms};
 use crate::ir::Op::*;
 use crate::ir::{Known, Node, ensure};
 
 pub static TARGET: Target = Target {
     name: "openvino",
     title: "OpenVINO",
-    importer: Some(Importer { operators: OPERATORS, takes, ..IMPORTER }),
+    importer: Some(Importer { operators: Operators::Beyond(OPERATORS), takes, ..IMPORTER }),
     off: &["attention", "hard-sigmoid", "rotary-embedding"],
     ..BASE
 };
@@ -37,6 +37,8 @@ const OPERATORS: &str = "AffineGrid And ArgMax ArgMin Attention BitShift Bitwise
 fn takes(node: Node) -> Known<()> {
     match node.op() {
         Pad => ensure(node.text_or("mode", "") != "wrap", "that wraps"),
+        AveragePool => forms::plain_pool(node),
+        Resize => ensure(!node.flag("antialias"), "that smooths"),
         _ => Ok(()),
     }
 }

@@ -1,13 +1,19 @@
 //! TensorRT 10, by the list of operators and the source of its ONNX parser. None of this has been run.
 
-use super::{BASE, IMPORTER, Importer, Quantized, Target};
+use super::{BASE, IMPORTER, Importer, Operators, Quantized, Target, forms};
 use crate::ir::Op::*;
 use crate::ir::{Known, Node, Value, ensure};
 
 pub static TARGET: Target = Target {
     name: "tensorrt",
     title: "TensorRT",
-    importer: Some(Importer { operators: OPERATORS, takes, newest_opset: 21, max_rank: 8, ..IMPORTER }),
+    importer: Some(Importer {
+        operators: Operators::Beyond(OPERATORS),
+        takes,
+        newest_opset: 21,
+        max_rank: 8,
+        ..IMPORTER
+    }),
     quantized: Quantized::Symmetric,
     ..BASE
 };
@@ -33,7 +39,7 @@ fn takes(node: Node) -> Known<()> {
         GridSample => ensure(!node.input(0).rank().is_ok_and(|rank| rank != 4), "of another rank than 4"),
         LayerNormalization => ensure(!has_more_results, "that returns its statistics"),
         LSTM => ensure(!node.flag("layout") && !node.flag("input_forget"), "with the batch first, or coupled gates"),
-        Resize => ensure(node.text_or("mode", "") != "cubic" && !node.flag("antialias"), "that is cubic or smooths"),
+        Resize => forms::plain_resize(node),
         ScatterND => ensure(node.text_or("reduction", "none") == "none", "that reduces"),
         TopK => ensure(!node.input(1).scalar().is_ok_and(|k| k.to_f64() > MAX_K), "of more than 3,840 elements"),
         _ => Ok(()),

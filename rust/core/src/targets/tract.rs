@@ -1,13 +1,19 @@
 //! tract 0.23. The operators are those that its ONNX front end registers, less the ones that it gets wrong.
 
-use super::{BASE, IMPORTER, Importer, Target, forms};
+use super::{BASE, IMPORTER, Importer, Operators, Target, forms};
 use crate::ir::Op::*;
 use crate::ir::{Known, Node};
 
 pub static TARGET: Target = Target {
     name: "tract",
     title: "tract",
-    importer: Some(Importer { operators: OPERATORS, takes, misreads: forms::weights_in_blocks, ..IMPORTER }),
+    importer: Some(Importer {
+        operators: Operators::Beyond(OPERATORS),
+        takes,
+        misreads: forms::weights_in_blocks,
+        ..IMPORTER
+    }),
+    fails_in_half: |node| (node.op() == Gemm).then_some("tract would mix the types of a Gemm"),
     ..BASE
 };
 

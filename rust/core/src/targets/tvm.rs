@@ -1,12 +1,17 @@
 //! Apache TVM 0.27, through the ONNX front end of Relax. The operators are those of its map of converters.
 
-use super::{BASE, IMPORTER, Importer, Target, forms};
+use super::{BASE, IMPORTER, Importer, Operators, Target, forms};
 use crate::ir::{Known, Node, Op, ensure};
 
 pub static TARGET: Target = Target {
     name: "tvm",
     title: "TVM",
-    importer: Some(Importer { operators: OPERATORS, takes, misreads: forms::weights_in_blocks, ..IMPORTER }),
+    importer: Some(Importer {
+        operators: Operators::Beyond(OPERATORS),
+        takes,
+        misreads: forms::weights_in_blocks,
+        ..IMPORTER
+    }),
     ..BASE
 };
 

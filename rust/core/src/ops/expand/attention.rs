@@ -19,8 +19,8 @@ pub fn of(op: Op) -> Option<Expansion> {
 }
 
 /// An operand as `[batch, heads, length, size]`, whether it comes so or as `[batch, length, heads * size]`.
-struct Heads<'s> {
-    term: Term<'s>,
+pub struct Heads<'s> {
+    pub term: Term<'s>,
     count: Dim,
     size: Dim,
 }
@@ -40,27 +40,65 @@ impl<'s> Heads<'s> {
     }
 }
 
+/// The queries, keys and values of an Attention that has no more than a mask and a cache.
+pub struct Operands<'s> {
+    pub heads: [Heads<'s>; 3],
+    /// As they come, if that is with their heads in the last axis.
+    merged: Option<[Term<'s>; 3]>,
+}
+
+impl<'s> Operands<'s> {
+    pub fn of(builder: &'s Builder, node: Node) -> Known<Self> {
+        let has_window =
+            ["left_window_size", "right_window_size"].iter().any(|name| node.int(name).is_some_and(|size| size >= 0));
+        ensure(node.optional_input(6).is_none() && !has_window, "it has lengths for its keys, or a window")?;
+        let heads = |slot, count| Heads::of(builder, node.input(slot), node.int(count));
+        let heads = [heads(0, "q_num_heads")?, heads(1, "kv_num_heads")?, heads(2, "kv_num_heads")?];
+        let given = [builder.input(0)?, builder.input(1)?, builder.input(2)?];
+        Ok(Self { heads, merged: (node.input(0).rank()? == 3).then_some(given) })
+    }
+
+    pub fn counts_and_sizes(&self) -> Known<[(i64, i64); 3]> {
+        let [a, b, c] = self.heads.each_ref().map(|heads| Known::Ok((fixed(&heads.count)?, fixed(&heads.size)?)));
+        Ok([a?, b?, c?])
+    }
+
+    /// Each as `[batch, length, heads * size]`.
+    pub fn merged(&self) -> Known<[Term<'s>; 3]> {
+        let sizes = self.counts_and_sizes()?.map(|(count, size)| count * size);
+        let merge = |slot: usize| self.heads[slot].term.transpose(&SWAP_HEADS).reshape(&[0, 0, sizes[slot]]);
+        Ok(self.merged.unwrap_or_else(|| [0, 1, 2].map(merge)))
+    }
+
+    /// A merged result, in the layout that the queries have.
+    pub fn like_queries(&self, result: Term<'s>) -> Known<Term<'s>> {
+        let [(count, _), _, (_, size)] = self.counts_and_sizes()?;
+        Ok(if self.merged.is_some() { result } else { result.reshape(&[0, 0, count, size]).transpose(&SWAP_HEADS) })
+    }
+
+    /// Keys or values, with their heads repeated for each of the queries'.
+    pub fn for_each_head(&self, builder: &'s Builder, shared: Term<'s>) -> Known<Term<'s>> {
+        if self.heads[0].count == self.heads[1].count {
+            return Ok(shared);
+        }
+        let (queries, keys) = (fixed(&self.heads[0].count)?, fixed(&self.heads[1].count)?);
+        ensure(queries % keys == 0 && queries <= MAX_HEADS, "its numbers of heads do not fit")?;
+        Ok(shared.gather(builder.list(&(0..queries).map(|head| head / (queries / keys)).collect::<Vec<_>>()), 1))
+    }
+}
+
 fn fixed(dim: &Dim) -> Known<i64> {
     dim.fixed().filter(|&size| size > 0).ok_or(Reason("the number or the size of its heads is not fixed"))
 }
 
 fn attention(node: Node) -> Rewrite {
-    let has_window =
-        ["left_window_size", "right_window_size"].iter().any(|name| node.int(name).is_some_and(|size| size >= 0));
-    ensure(node.optional_input(6).is_none() && !has_window, "it has lengths for its keys, or a window")?;
     let builder = Builder::new(node);
-    let heads = |slot, count| Heads::of(&builder, node.input(slot), node.int(count));
-    let (query, key, value) = (heads(0, "q_num_heads")?, heads(1, "kv_num_heads")?, heads(2, "kv_num_heads")?);
+    let operands = Operands::of(&builder, node)?;
+    let [query, key, value] = &operands.heads;
     let (past_keys, past_values) = (builder.optional_input(4)?, builder.optional_input(5)?);
     let keys = past_keys.map_or(key.term, |past| past.concat(&[key.term], 2));
     let values = past_values.map_or(value.term, |past| past.concat(&[value.term], 2));
-    let (mut each_keys, mut each_values) = (keys, values);
-    if query.count != key.count {
-        let (queries, shared) = (fixed(&query.count)?, fixed(&key.count)?);
-        ensure(queries % shared == 0 && queries <= MAX_HEADS, "its numbers of heads do not fit")?;
-        let partners = builder.list(&(0..queries).map(|head| head / (queries / shared)).collect::<Vec<_>>());
-        (each_keys, each_values) = (keys.gather(partners, 1), values.gather(partners, 1));
-    }
+    let (each_keys, each_values) = (operands.for_each_head(&builder, keys)?, operands.for_each_head(&builder, values)?);
 
     let scaled = match (node.float("scale"), query.size.fixed()) {
         (Some(scale), _) => query.term * f64::from(scale),

@@ -31,24 +31,34 @@ fn repeat(node: Node) -> Rewrite {
     for (axis, size) in to.iter().enumerate() {
         let own = axis.checked_sub(added).map_or(&Dim::ONE, |own| &from[own]);
         let copies = if own == size { 1 } else { size.floor_div(own).fixed().filter(|&it| it > 0).ok_or(NOT_FIXED)? };
-        ensure(copies as usize <= MAX_PARTS, TOO_MANY_PARTS)?;
-        result = builder.concat(&vec![result; copies as usize], axis as i64);
+        result = repeated(&builder, result, copies as usize, axis as i64);
     }
     Ok(result.into())
 }
 
+fn repeated<'s>(builder: &'s Builder, x: Term<'s>, copies: usize, axis: i64) -> Term<'s> {
+    if copies <= MAX_PARTS {
+        return builder.concat(&vec![x; copies], axis);
+    }
+    let half = repeated(builder, x, copies / 2, axis);
+    builder.concat(&[half, half, x][..2 + copies % 2], axis)
+}
+
 /// Slices of the runs of consecutive `positions`, joined.
 fn picked<'s>(builder: &'s Builder, x: Term<'s>, axis: usize, positions: &[i64]) -> Known<Term<'s>> {
-    let runs = positions.chunk_by(|a, b| a + 1 == *b).take(MAX_PARTS + 1);
-    let parts: Vec<Term> = runs.map(|run| x.slice(axis as i64, run[0], run[0] + run.len() as i64, 1)).collect();
+    let runs = positions.chunk_by(|a, b| a + 1 == *b && *b != 0).take(MAX_PARTS + 1);
+    let end = |run: &[i64]| Some(run[0] + run.len() as i64).filter(|&end| end != 0).unwrap_or(i64::MAX);
+    let parts: Vec<Term> = runs.map(|run| x.slice(axis as i64, run[0], end(run), 1)).collect();
     ensure((1..=MAX_PARTS).contains(&parts.len()), TOO_MANY_PARTS).map(|()| builder.concat(&parts, axis as i64))
 }
 
 fn gather(node: Node) -> Rewrite {
     let (builder, axis) = (Builder::new(node), node.axis_or(0)?);
     let indices = node.input(1).constant().map_err(|_| Reason("its indices are computed"))?;
-    let position = |index: i64| Ok(if index < 0 { index + fixed_size(node.input(0), axis)? } else { index });
-    let positions: Vec<i64> = indices.integers()?.into_iter().map(position).collect::<Known<_>>()?;
+    // On a dynamic axis, a Slice too counts from the end.
+    let size = fixed_size(node.input(0), axis).unwrap_or(0);
+    let position = |index: i64| if index < 0 { index + size } else { index };
+    let positions: Vec<i64> = indices.integers()?.into_iter().map(position).collect();
     let joined = picked(&builder, builder.input(0)?, axis, &positions)?;
     Ok(match indices.dims().len() {
         0 => joined.along(Op::Squeeze, &[axis as i64]),
@@ -132,16 +142,17 @@ fn slice(node: Node) -> Rewrite {
         let (size, length) = (fixed_size(node.input(0), axis)?, fixed_size(node.output(), axis)?);
         let start = cut.start.fixed().ok_or(NOT_FIXED)?;
         let start = if start < 0 { start.saturating_add(size) } else { start }.clamp(0, size - 1);
-        let whole_periods = length.checked_mul(step).filter(|&span| step > 1 && span <= size);
-        result = match whole_periods {
-            Some(span) => {
-                // Each position is then one column of a matrix.
-                let first = start.min(size - span);
-                let matrix = [&dims[..axis], &[length.into(), step.into()], &dims[axis + 1..]].concat();
-                let rows = result.slice(axis as i64, first, first + span, 1).reshape(&target(&matrix)?);
-                rows.slice(axis as i64 + 1, start - first, start - first + 1, 1).along(Op::Squeeze, &[axis as i64 + 1])
-            }
-            None => picked(&builder, result, axis, &(0..length).map(|index| start + index * step).collect::<Vec<_>>())?,
+        result = if step > 1 && length > 2 {
+            // Each position is one column of a matrix. The last row may be incomplete, and is then taken apart.
+            let rows = length - i64::from(length * step > size);
+            let first = start.min(size - rows * step);
+            let matrix = [&dims[..axis], &[rows.into(), step.into()], &dims[axis + 1..]].concat();
+            let (axis, last) = (axis as i64, start + (length - 1) * step);
+            let table = result.slice(axis, first, first + rows * step, 1).reshape(&target(&matrix)?);
+            let column = table.slice(axis + 1, start - first, start - first + 1, 1).along(Op::Squeeze, &[axis + 1]);
+            builder.concat(&[column, result.slice(axis, last, last + 1, 1)][..(1 + length - rows) as usize], axis)
+        } else {
+            picked(&builder, result, axis, &(0..length).map(|index| start + index * step).collect::<Vec<_>>())?
         };
         dims[axis] = length.into();
     }

@@ -8,11 +8,28 @@ use crate::rewrite::{Builder, Rewrite, Term};
 
 pub fn of(op: Op) -> Option<Expansion> {
     Some(match op {
+        Op::Conv => as_image,
         Op::Einsum => einsum,
         Op::Gemm => gemm,
         Op::MatMul => vector_product,
         _ => return None,
     })
+}
+
+/// Along one axis, as over an image of one row.
+fn as_image(conv: Node) -> Rewrite {
+    ensure(conv.input(0).rank()? == 3, "no other operator convolves")?;
+    let builder = Builder::new(conv);
+    let (x, kernel) = (builder.input(0)?.unsqueeze([2]), builder.input(1)?.unsqueeze([2]));
+    let mut image = conv.draft().input(0, x).input(1, kernel);
+    for name in ["dilations", "kernel_shape", "pads", "strides"] {
+        image = match conv.ints(name) {
+            Some(&[before, after]) => image.attribute(name, vec![0, before, 0, after]),
+            Some(&[size]) => image.attribute(name, vec![1, size]),
+            _ => image,
+        };
+    }
+    Ok(builder.term(image, x.dtype).along(Op::Squeeze, &[2]).into())
 }
 
 fn gemm(node: Node) -> Rewrite {

@@ -24,6 +24,9 @@ fn unroll(node: Node) -> Rewrite {
     ensure(has_ranks, "it carries an input that may be fed as a scalar or as a list")?;
     let is_reversed = |name, index: usize| node.ints(name).and_then(|all| all.get(index)) == Some(&1);
 
+    // Behind one node each, or every trip would store them again.
+    let once = |value: Value| Some((value.id, node.make(Op::Identity, [value.constant().ok()?.clone()]).into()));
+    let constants: FxHashMap<ValueId, Expr> = body.initializers().filter_map(once).collect();
     let mut carried: Vec<Expr> = iteration.initial.iter().map(|&value| value.into()).collect();
     let mut stacks = vec![Vec::new(); iteration.stacked.len()];
     for trip in 0..trips {
@@ -39,7 +42,7 @@ fn unroll(node: Node) -> Rewrite {
             let position = if is_reversed("scan_input_directions", index) { trips - 1 - trip } else { trip };
             arguments.push(builder.value(operand)?.at(axis as i64, position).into());
         }
-        carried = run(body, arguments).split_off(layout.leading_outputs);
+        carried = run(body, arguments, constants.clone()).split_off(layout.leading_outputs);
         stacks.iter_mut().zip(carried.split_off(layout.carried)).for_each(|(stack, value)| stack.push(value));
     }
     for (index, (stack, value)) in stacks.into_iter().zip(&iteration.stacked).enumerate() {
@@ -55,12 +58,9 @@ fn unroll(node: Node) -> Rewrite {
 }
 
 /// The outputs of a copy of `body` that reads `arguments`.
-fn run(body: Scope, arguments: Vec<Expr>) -> Vec<Expr> {
-    let mut values: FxHashMap<ValueId, Expr> = body.inputs().map(|input| input.id).zip(arguments).collect();
-    let copy = |value: Value, values: &FxHashMap<ValueId, Expr>| {
-        let stored = value.constant().ok().filter(|_| value.scope() == body).cloned();
-        values.get(&value.id).cloned().or(stored.map(Expr::from)).unwrap_or(value.into())
-    };
+fn run(body: Scope, arguments: Vec<Expr>, mut values: FxHashMap<ValueId, Expr>) -> Vec<Expr> {
+    values.extend(body.inputs().map(|input| input.id).zip(arguments));
+    let copy = |value: Value, values: &FxHashMap<ValueId, Expr>| values.get(&value.id).cloned().unwrap_or(value.into());
     for node in body.nodes() {
         let draft = node.draft().inputs(node.input_slots().map(|input| input.map(|input| copy(input, &values))));
         let results = node.output_slots().zip(draft.outputs(node.output_slots().len()));

@@ -16,6 +16,7 @@ mod recurrent;
 mod reductions;
 mod views;
 
+pub use attention::Operands;
 pub use norms::{group_norm_per_channel, groups};
 pub use ranks::lower_rank;
 

@@ -124,6 +124,7 @@ fn unit_length(node: Node) -> Rewrite {
     let x = builder.input(0)?;
     let length =
         x.along(if node.int("p") == Some(1) { Op::ReduceL1 } else { Op::ReduceL2 }, &[node.int("axis").unwrap_or(-1)]);
-    // A row of zeros stays one.
-    Ok((x / length.with(Op::Max, x.number(x.dtype.float().map_or(0.0, |float| float.smallest_normal())))).into())
+    // A row whose length is 0 gives zeros.
+    let least = x.number(x.dtype.float().map_or(0.0, |float| float.smallest_normal()));
+    Ok((x / length.with(Op::Max, least) * length.map(Op::Sign)).into())
 }

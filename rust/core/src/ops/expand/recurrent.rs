@@ -24,12 +24,13 @@ struct Cell<'s> {
 
 fn unroll(node: Node) -> Rewrite {
     let builder = Builder::new(node);
-    ensure(node.optional_input(4).is_none(), "its sequences have lengths of their own")?;
     ensure(!node.flag("input_forget"), "its input and forget gates are coupled")?;
     let batch_first = node.flag("layout");
     let by_step = |term| if batch_first { Term::transpose(term, &[1, 0, 2]) } else { term };
     let (steps, hidden) = (fixed_size(node.input(0), batch_first.into())?, fixed_size(node.input(2), 2)?);
     let (directions, width) = (fixed_size(node.input(2), 0)?, fixed_size(node.input(2), 1)?);
+    let is_whole = node.optional_input(4).is_none_or(|lengths| lengths.is_filled_with(steps as f64));
+    ensure(is_whole, "its sequences have lengths of their own")?;
     ensure_few_steps(steps).and(ensure(directions <= 2, "it has more than two directions"))?;
     let (mut sequences, mut states, mut memories) = (Vec::new(), Vec::new(), Vec::new());
     for direction in 0..directions {

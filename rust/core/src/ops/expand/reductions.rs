@@ -81,7 +81,7 @@ fn marked<'s>(x: Term<'s>, extreme: Op, axes: &[i64], ranks: Term<'s>) -> Term<'
 }
 
 fn position(node: Node) -> Rewrite {
-    ensure_floats(node)?;
+    ensure_floats(node).or_else(|why| ensure(matches!(node.input(0).dtype()?, DType::I32 | DType::I64), why.0))?;
     let (builder, axes, takes_last) = (Builder::new(node), [node.axis_or(0)? as i64], node.flag("select_last_index"));
     let (ranks, size) = ranks(&builder, node, &axes, takes_last)?;
     let extreme = if node.op() == Op::ArgMax { Op::ReduceMax } else { Op::ReduceMin };

@@ -8,13 +8,13 @@ mod versions;
 pub use opset::{convert, reachable, should_simplify_first};
 pub use versions::means_the_same;
 
-use super::names::WRITE_OUT;
+use super::names::{OWN_OPERATORS, WRITE_OUT};
 use super::open_scopes;
 use crate::Options;
 use crate::ir::{Class, Graph, Node, NodeId, Op, Reason, Value, ensure};
 use crate::ops::expand::{self, LOWEST_OPSET, lower_rank};
 use crate::rewrite::{Ledger, Policy, Rewrite};
-use crate::targets::Target;
+use crate::targets::{Kernels, Target};
 
 /// Expansions lead to one another only a few deep.
 pub const MAX_ROUNDS: usize = 12;
@@ -47,11 +47,11 @@ impl Legality {
         !self.without.is_empty() || self.target.importer.is_some()
     }
 
-    /// The operators that are never legal.
+    /// The operators that no rule may write. Those that the target gains by give way to its own later.
     pub fn lacking(&self) -> Vec<Op> {
         let is_lacking = |op: &Op| {
             self.without.iter().any(|name| name == op.name())
-                || !self.target.has(op.domain().as_bytes(), op.name().as_bytes())
+                || !(self.target.has(op.domain().as_bytes(), op.name().as_bytes()) || self.target.gains_by.contains(op))
         };
         Op::ALL.iter().copied().filter(is_lacking).collect()
     }
@@ -62,6 +62,15 @@ impl Legality {
         }
         let importer =
             self.target.importer.as_ref().filter(|importer| !(importer.folds_sizes && is_known_ahead(node)))?;
+        if let Some(kernels) = self.target.kernels() {
+            let Reason(form) =
+                kernels.takes(node).err().filter(|_| Kernels::is_of_floats(node) && node.op() != Op::Constant)?;
+            return Some(if kernels.has(node.domain(), node.op_type()) {
+                Offence::Form(form)
+            } else {
+                Offence::Lacking
+            });
+        }
         let is_lacking = if node.op() == Op::Unknown {
             !self.target.has(node.domain(), node.op_type())
         } else {
@@ -141,6 +150,18 @@ pub fn write_out(graph: &mut Graph, legality: &Legality, ledger: &mut Ledger) {
                 && let Ok(patch) = legality.remedy(node, offence, &ledger.policy)
             {
                 ledger.apply(graph, &WRITE_OUT, id, patch);
+            }
+        }
+    }
+}
+
+/// For a graph whose values have their facts.
+pub fn write_own_operators(graph: &mut Graph, own_operator: fn(Node) -> Rewrite, ledger: &mut Ledger) {
+    for scope in open_scopes(graph) {
+        for id in graph.scope(scope).nodes().filter(|node| node.is_open()).map(|node| node.id).collect::<Vec<_>>() {
+            let node = graph.node(id);
+            if let Ok(patch) = own_operator(node).and_then(|it| it.even_if_larger().checked(node, &ledger.policy)) {
+                ledger.apply(graph, &OWN_OPERATORS, id, patch);
             }
         }
     }

@@ -6,7 +6,6 @@ use super::MAX_PARTS;
 use crate::dim::Dim;
 use crate::infer::slice_extent;
 use crate::ir::{Known, Node, Op, Reason, Value, ensure, matches};
-use crate::rewrite::{Expr, Patch};
 
 /// `length` positions of one axis of `source`, `step` apart, with all of every other axis.
 #[derive(Clone)]
@@ -95,14 +94,4 @@ pub fn tiling<T>(parts: Vec<T>, size: &Dim, extent: impl Fn(&T) -> (&Dim, &Dim))
         ordered.push(next);
     }
     Some(ordered)
-}
-
-impl Patch {
-    /// Replaces the results of several nodes at once. `anchor` is the last of them.
-    pub(in crate::rules) fn replacing<'g>(anchor: Node, results: impl Iterator<Item = (Value<'g>, Expr)>) -> Self {
-        let (mut own, earlier): (Vec<_>, Vec<_>) = results.partition(|(old, _)| *old == anchor.output());
-        let (_, own) = own.pop().expect("the anchor is among the nodes");
-        let patch = if earlier.is_empty() { own.into() } else { Self::forward(own) };
-        earlier.into_iter().fold(patch, |patch, (old, new)| patch.absorbing(old, new))
-    }
 }

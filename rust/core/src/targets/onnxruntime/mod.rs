@@ -1,5 +1,7 @@
-//! onnxruntime on the CPU.
+//! onnxruntime on the CPU, and what builds on it.
 
+pub mod genai;
+pub mod providers;
 mod releases;
 
 use super::{BASE, Quantized, Target};
@@ -8,9 +10,9 @@ use crate::ir::{Known, Node, Tensor, ensure};
 use crate::rewrite::On::Ops;
 use crate::rewrite::{Patch, Rewrite, Rule};
 
-pub static TARGET: Target = Target {
+pub const CPU: Target = Target {
     name: "onnxruntime",
-    title: "onnxruntime",
+    title: "onnxruntime on the CPU",
     gains_by: &[Attention, LayerNormalization, RMSNormalization, RotaryEmbedding],
     quantized: Quantized::NBits,
     needs_wide_scales: true,

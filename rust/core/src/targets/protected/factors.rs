@@ -89,3 +89,9 @@ fn is_attention_scale(factor: Node, source: Value) -> bool {
     }
     false
 }
+
+/// `x / Expand(Clip(ReduceL2(x)))`, by which pnnx finds a normalisation.
+pub fn expands_length(expand: Node) -> bool {
+    let clip = expand.input(0).produced_by(Op::Clip);
+    clip.is_ok_and(|clip| clip.input(0).produced_by(Op::ReduceL2).is_ok())
+}

@@ -4,7 +4,7 @@
 mod factors;
 mod views;
 
-pub use factors::{ensure_factor_may_change, ensure_factor_may_leave};
+pub use factors::{ensure_factor_may_change, ensure_factor_may_leave, expands_length};
 pub use views::{
     borders_recurrent_layer, closes_group_norm, ensure_not_sized_by_data, ensure_views_may_merge, frames_group_norm,
 };

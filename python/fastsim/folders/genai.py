@@ -1,0 +1,85 @@
+"""`genai_config.json`, from a result's inputs and outputs and from the folder's own configuration."""
+
+import json
+import re
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from fastsim.errors import ModelError
+from fastsim.folders import configs
+from fastsim.folders.contents import Contents
+from fastsim.result import Result
+
+TARGET, NAME = "onnxruntime-genai", "genai_config.json"
+_TOKENIZER = ("tokenizer.json", "tokenizer_config.json")
+_CONTEXT = ("max_position_embeddings", "n_positions", "max_seq_len", "seq_length", "context_length")
+_USUAL_LENGTH = 4096
+_CACHE = re.compile(r"past_key_values\.\d+\.key")
+_INPUT = re.compile(r"input_ids|attention_mask|position_ids|past_key_values\.\d+\.(key|value)")
+
+
+def folder_settings(contents: Contents, files: Iterable[str]) -> dict[str, Any]:
+    """What no graph tells. The folder's own `genai_config.json` goes first, and then `generation_config.json`."""
+    known = [contents.configs.get(name) for name in (NAME, "generation_config.json", "config.json")]
+    own, generation, config = (it if isinstance(it, dict) else {} for it in known)
+    for name in (*_TOKENIZER, *(() if own else ["config.json"])):
+        if name not in files:
+            raise ModelError(f"{TARGET} needs {name}, which the folder {contents.folder} lacks")
+    if not own and not config:
+        raise ModelError(f"{contents.path('config.json')} is no JSON object")
+    sources = [own.get("model", {}), generation, config, config.get("text_config") or {}]
+
+    def value(*keys: str, otherwise: Any = None) -> Any:
+        found = (source.get(key) for source in sources for key in keys)
+        if (first := next((it for it in found if it not in (None, [])), otherwise)) is None:
+            raise ModelError(f"{TARGET} needs {keys[0]}, which {contents.path('config.json')} lacks")
+        return first
+
+    end = value("eos_token_id")
+    first_end = end[0] if isinstance(end, list) else end
+    model = {
+        "type": "decoder",
+        "context_length": value(*_CONTEXT),
+        "vocab_size": value("vocab_size"),
+        "bos_token_id": value("bos_token_id", otherwise=first_end),
+        "eos_token_id": end,
+        "pad_token_id": value("pad_token_id", otherwise=first_end),
+    }
+    sampling = {key: generation[key] for key in ("do_sample", "temperature", "top_k", "top_p") if key in generation}
+    configs.drop_offsets(own)
+    return own | {"model": model | sources[0], "search": sampling | own.get("search", {})}
+
+
+def files_for(contents: Contents, settings: Mapping[str, Any], results: Mapping[str, Result]) -> dict[str, bytes]:
+    """The files to add or replace, by name."""
+    files = {NAME: _config(settings, results)}
+    if isinstance(tokenizer := contents.configs.get(_TOKENIZER[1]), dict) and "tokenizer_class" not in tokenizer:
+        # transformers infers it from the model's type, and genai cannot. This one is whatever tokenizer.json says.
+        files[_TOKENIZER[1]] = tokenizer | {"tokenizer_class": "PreTrainedTokenizerFast"}
+    return {name: json.dumps(config, indent=2).encode() + b"\n" for name, config in files.items()}
+
+
+def _config(settings: Mapping[str, Any], results: Mapping[str, Result]) -> dict[str, Any]:
+    """For the one model among `results` that generates."""
+    shapes = {name: dict(result._model.inputs()) for name, result in results.items()}
+    decoders = [name for name, own in shapes.items() if any(map(_CACHE.fullmatch, own))]
+    if len(decoders) != 1:
+        found = f"{' and '.join(decoders)} all have them" if decoders else "the folder has none"
+        raise ModelError(f"{TARGET} needs one model with the inputs past_key_values.N.key, and {found}")
+    own, result = shapes[decoders[0]], results[decoders[0]]
+    outputs = dict(result._model.outputs())
+    presents = (name.replace("past_key_values", "present") for name in own if name.startswith("past_key_values"))
+    for name in (name for name in ("input_ids", "logits", *presents) if name not in own | outputs):
+        raise ModelError(f"{TARGET} needs {name}, which {decoders[0]} lacks")
+    for name in (name for name in own if not _INPUT.fullmatch(name)):
+        raise ModelError(f"{TARGET} cannot feed {decoders[0]} its input {name}")
+    caches = [own[name] for name in own if _CACHE.fullmatch(name)]
+    if len(caches[0]) != 4 or None in caches[0][1::2]:
+        raise ModelError(f"{TARGET} needs caches with a fixed number and size of heads, which {decoders[0]} lacks")
+    sizes = {"num_key_value_heads": caches[0][1], "head_size": caches[0][3], "num_hidden_layers": len(caches)}
+    model = settings["model"] | {"vocab_size": (outputs["logits"] or [None])[-1] or settings["model"]["vocab_size"]}
+    model["decoder"] = model.get("decoder", {}) | {"filename": decoders[0], **sizes}
+    is_in_place = result.report.after.operators.get("com.microsoft.GroupQueryAttention") == len(caches)
+    # genai reserves the cache for all of max_length at once.
+    search = {"max_length": min(model["context_length"], _USUAL_LENGTH), **settings["search"]}
+    return {**settings, "model": model, "search": search | {"past_present_share_buffer": is_in_place}}

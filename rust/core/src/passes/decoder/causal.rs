@@ -1,0 +1,24 @@
+//! The proof that a mask is causal, with padding and perhaps a sliding window.
+
+use super::elements::{Case, EITHER, EVERYWHERE, Frame};
+use crate::dim::{Bounds, MAX_SIZE};
+use crate::ir::{DType, Known, Value, ensure};
+
+/// A key to whose score this or less is added has no weight. Older exporters mask with just this.
+const HIDES: f64 = -1e4;
+
+/// How many tokens a query sees, its own among them, unless that is all before it.
+pub fn window(frame: &Frame, mask: Value) -> Known<Option<i64>> {
+    let is_boolean = mask.dtype()? == DType::BOOL;
+    let range = |min, max, is_kept| Case { frame, distance: Bounds { min, max }, is_kept }.of_mask(mask);
+    let hides = |min, max, is_kept| range(min, max, is_kept).1 <= if is_boolean { 0.0 } else { HIDES };
+    let shows = |count: i64| range(0, count - 1, (1.0, 1.0)) == if is_boolean { (1.0, 1.0) } else { (0.0, 0.0) };
+    ensure(hides(EVERYWHERE.min, -1, EITHER), "a mask is not proved to hide later tokens")?;
+    ensure(hides(0, EVERYWHERE.max, (0.0, 0.0)), "a mask is not proved to hide padding")?;
+    if shows(MAX_SIZE) {
+        return Ok(None);
+    }
+    let widest = (0..31).rev().fold(0, |count, bit| if shows(count | 1 << bit) { count | 1 << bit } else { count });
+    let is_window = widest > 0 && hides(widest, EVERYWHERE.max, EITHER);
+    ensure(is_window, "a mask is not proved to leave the scores of earlier tokens as they are").map(|()| Some(widest))
+}
