@@ -34,7 +34,7 @@ SIZES = (0, 1, 2, 5)
 SPECIAL_FLOATS = (np.nan, np.inf, -np.inf, -0.0, 0.0, 1.0)
 ROUNDING = {rule.name for rule in fastsim.rules() if rule.rounds}
 
-ADDS_NODES = {"expand-residual", "write-out"}
+ADDS_NODES = {"expand-residual", "provider-operators", "write-out"}
 
 ARGUMENTS = re.compile(r"(?<=[\w>])(?<!optional)(?<!seq)\([^()]*\)")
 LITERAL = re.compile(r"\w+(\[[\d,]*\])?\{[^}]*\}|\w*\[[^\]]*\]|(?<![\w.])-?\d[\d.e-]*")

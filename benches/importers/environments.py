@@ -38,7 +38,7 @@ def target_of(importer: str) -> str:
 
 
 @cache
-def _python(environment: Environment) -> Path:
+def python_of(environment: Environment) -> Path:
     folder = HOME / environment.name
     stamp, python = folder / "packages.txt", folder / "bin" / "python"
     if not stamp.exists() or stamp.read_text() != environment.packages:
@@ -52,7 +52,7 @@ def _python(environment: Environment) -> Path:
 
 def verdicts(importer: str, models: Sequence[Path]) -> list[str]:
     """For each model "ok", or what went wrong."""
-    worker = [_python(ENVIRONMENTS[importer]), Path("-I"), Path(__file__).with_name("worker.py")]
+    worker = [python_of(ENVIRONMENTS[importer]), Path("-I"), Path(__file__).with_name("worker.py")]
     run = subprocess.run([*worker, importer, *models], stdout=subprocess.PIPE, check=True, env=os.environ | QUIET)
     found = dict(item for line in run.stdout.splitlines() if line[:1] == b"{" for item in json.loads(line).items())
     return [found[str(model)] for model in models]

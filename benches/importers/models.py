@@ -65,6 +65,15 @@ KINDS = {
         """k = Neg(W[1,1,8]) a = MatMul(x, W[8,8]) b = Concat<axis=1>(k, a) c = MatMul(b, W[8,8])
         y = Concat<axis=1>(k, c)""",
     ),
+    "embedding": (
+        "int64[1,5] input_ids",
+        "e = Gather(W[20,8], input_ids) m = ReduceSum(e, [2]) d = Sub(e, m) y = MatMul(d, W[8,3])",
+    ),
+    "dynamo_gelu": (
+        _STEPS,
+        """m = MatMul(x, W[8,8]) d = Div(m, 1.4142135381698608) e = Erf(d) a = Add(e, 1.0) h = Mul(0.5, a)
+        g = Mul(m, h) y = Add(g, x)""",
+    ),
     "loop": (
         _STEPS,
         """go = Greater(1, 0) y = Loop<body = b (int64 i, bool c, float[1,5,8] v) => (bool d, float[1,5,8] w) {
@@ -101,7 +110,8 @@ def prepare(model: onnx.ModelProto, folder: Path) -> Path:
         if not all(shape):
             raise SystemExit(f"the input {value.name} needs a fixed shape")
         dtype = helper.tensor_dtype_to_np_dtype(value.type.tensor_type.elem_type)
-        feed[value.name] = (rng.standard_normal(shape) if dtype.kind == "f" else np.ones(shape)).astype(dtype)
+        whole = rng.integers(1, 20, shape) if value.name == "input_ids" else np.ones(shape)
+        feed[value.name] = (rng.standard_normal(shape) if dtype.kind == "f" else whole).astype(dtype)
     session = onnxruntime.InferenceSession(model.SerializeToString(), providers=["CPUExecutionProvider"])
     wanted = dict(zip((output.name for output in model.graph.output), session.run(None, feed), strict=True))
     folder.mkdir(parents=True, exist_ok=True)

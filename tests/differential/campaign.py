@@ -17,7 +17,14 @@ from .worker import Died, Stage, Worker
 
 PROGRESS_SECONDS = 10
 # These run only under options that only a lossy campaign gives, if any.
-ASKED_FOR = ("convert-floats", "convert-interface", "quantize-weights")
+ASKED_FOR = (
+    "cache-in-place",
+    "pack-projections",
+    "select-early",
+    "convert-floats",
+    "convert-interface",
+    "quantize-weights",
+)
 
 
 @dataclass

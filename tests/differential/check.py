@@ -173,6 +173,7 @@ class _Trial:
             raise _Broken(change, "")
         opsets, expected = ({opset.domain: opset.version for opset in m.opset_import} for m in (model, original))
         expected[""] = opsets.get("", expected[""]) if "target" in mode else mode.get("opset", expected[""])
+        expected |= {"com.microsoft": 1} if mode.get("target", "").startswith("onnxruntime-") else {}
         if not opsets.items() <= expected.items():
             raise _Broken("the opsets have changed", f"from {expected} to {opsets}")
         is_converted = expected[""] != original.opset_import[0].version or ADDS_NODES & set(fired)

@@ -149,7 +149,7 @@ STEPS = "float[3,2,2] x"
 GRU = 'y = GRU<hidden_size=1>(x, float[1,3,2], float[1,3,1], "", "", h)'
 LSTM = 'y = LSTM<hidden_size=1>(x, float[1,4,2], float[1,4,1], "", "", h, h)'
 ZEROS = "h = ConstantOfShape([1,2,1])"
-fires("zero-state", "GRU", STEPS, f"{ZEROS} {GRU}", "GRU<hidden_size=1>(x, float[1,3,2], float[1,3,1])")
+declines("zero-state", "GRU", STEPS, f"{ZEROS} {GRU}", because="importers want")
 fires("zero-state", "LSTM", STEPS, f"{ZEROS} {LSTM}", "LSTM<hidden_size=1>(x, float[1,4,2], float[1,4,1])")
 fires(
     "zero-state",

@@ -18,6 +18,18 @@ SHARED = "a = Tanh(x) k = Neg(float[{}]) b = Concat<axis=0>(k, a) c = Tanh(b) y 
 fires("copy-constants", "two Concats", X, SHARED.format("1,3"), "Tanh Concat Tanh Concat", target="opencv")
 declines("copy-constants", "a large one", X, SHARED.format("90000,3"), because="too large", target="opencv")
 
+fires(
+    "plain-lookup", "a table", "int64[N] i", "y = Gather<axis=0>(float[5,3], i)", "Gather(float[5,3], i)", target="ncnn"
+)
+declines("plain-lookup", "no table", "float[2,3] x", "y = Gather<axis=0>(x, 1)", "Slice Squeeze", target="ncnn")
+
+GELU = "e = Erf(x) a = Add(e, 1.0) h = Mul(0.5, a) y = Mul(x, h)"
+fires("gelu-order", "dynamo's", X, GELU, "Mul(Mul(x, Add(Erf(x), 1.0)), 0.5)", target="opencv")
+declines("gelu-order", "a shared gate", X, f"{GELU} y2 = Sin(h)", because="read elsewhere", target="opencv")
+
+LENGTH = "l = ReduceL2<axes=[1]>(x) c = Clip(l, 0.001) e = Expand(c, [1,3]) y = Div(x, e)"
+declines("expand-before-broadcast", "a normalisation", X, LENGTH, because="pnnx")
+
 NORM = "y = LayerNormalization(x, {})"
 fires("state-bias", "none", X, NORM.format("[1.0,2.0,3.0]"), "LayerNormalization", target="ncnn")
 declines("state-bias", "a computed scale", f"{X}, float[3] s", NORM.format("s"), because="computed", target="ncnn")

@@ -11,7 +11,10 @@ import harness
 MODULES = [importlib.import_module(path.stem) for path in sorted(Path(__file__).parent.glob("cases_*.py"))]
 CASES = [case for module in MODULES for case in module.family.cases]
 # What runs only when an option asks for it has its tests in tests/opset, tests/targets and tests/narrow.
-ON_REQUEST = {"convert-opset", "write-out", "convert-floats", "convert-interface", "quantize-weights"}
+ON_REQUEST = {
+    *("convert-opset", "convert-floats", "convert-interface", "quantize-weights"),
+    *("cache-in-place", "pack-projections", "provider-operators", "select-early", "write-out"),
+}
 
 
 @pytest.mark.parametrize("case", CASES, ids=str)

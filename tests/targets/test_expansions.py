@@ -65,6 +65,10 @@ CASES = [
     (IMAGE, 'y = Einsum<equation="bchw->wc">(x)'),
     ("float[N,1] x", "y = Expand(x, [2,1,3])"),
     (X, "y = Tile(x, [2,3])"),
+    (X, "y = Tile(x, [1,601])"),
+    (X, "y = Gather(x, [-1,0,-1])"),
+    ("int64[N,3] x", "y = ArgMax<axis=1>(x)"),
+    (STEPS, 'y = RNN<hidden_size=2>(x, float[1,2,3], float[1,2,2], "", int32[2]{4,4})'),
     *((X, f"y = Gather<axis=1>(x, {indices})") for indices in ("-1", "[2,0,1,1]", "int64[2,2]{0,2,2,1}")),
     ("float[5,6,2] x, int64[N,2] i", "j = Sub(i, 3) y = GatherND(x, j)"),
     ("int64[N,2] i", "j = Sub(i, 2) y = OneHot<axis=1>(j, 2, [0.5,3.0])"),
@@ -101,7 +105,7 @@ CASES = [
     ),
 ]
 # Only some of their forms are written out, for the targets that test_targets.py has.
-BY_FORM = {"MatMul", "Slice"}
+BY_FORM = {"Conv", "MatMul", "Slice"}
 # onnxruntime does not have their opset, so test_opset_versions.py lowers them, against ONNX's own results.
 TOO_NEW = {"GeGLU", "SwiGLU"}
 
@@ -159,6 +163,15 @@ def test_what_cannot_be_written_out_fails_with_its_cause(inputs, nodes, without,
 def test_the_longest_layer_is_unrolled():
     model = harness.build("float[512,1,2] x", "y = LSTM<hidden_size=2>(x, float[1,8,2], float[1,8,2])")
     harness.assert_agree(model, fastsim.simplify(model, without="LSTM").to_proto(), rounds=True)
+
+
+def test_an_unrolled_loop_stores_its_weights_once():
+    weight = f"w = Constant<value = float[32,32] {{{','.join(['0.03'] * 1024)}}}>()"
+    body = (
+        f"b (int64 i, bool c, float[2,32] v) => (bool d, float[2,32] n) {{ {weight} d = Identity(c) n = MatMul(v, w) }}"
+    )
+    model = harness.build("float[2,32] x", f'y = Loop<body = {body}>(20, "", x)')
+    assert len(fastsim.simplify(model, target="opencv").to_proto().graph.initializer) == 1
 
 
 def test_explain_and_forbid_offer_it():

@@ -31,6 +31,10 @@ def ranks(model):
         ("ncnn", STEPS, f"y = {GRU}", "GRU"),
         ("litert", IMAGE, "y = Slice(x, [5], [1], [3], [-2])", None),
         ("ncnn", IMAGE, "y = Slice(x, [1,0], [6,6], [2,3], [2,2])", None),
+        ("ncnn", "float[2,641] x", "y = Slice(x, [0], [641], [1], [2])", None),
+        ("ncnn", "float[2,641] x", "y = Slice(x, [2], [641], [1], [3])", None),
+        ("ncnn", X, "y = ReduceSum(x, [1])", "ReduceSum"),
+        ("litert", "float[N,4,9] x", "y = Conv<group=2, pads=[1,2], strides=[2]>(x, float[6,2,3], float[6])", None),
         ("mnn", X, "y = MatMul(x, float[3])", None),
         ("tract", IMAGE, "y = Pad(x, [0,0,-1,1,0,0,0,0])", "Pad"),
         ("tvm", STEPS, f"y = {GRU}", "GRU"),
@@ -68,7 +72,7 @@ def test_tensors_of_too_many_axes_get_fewer(nodes):
     assert not report.warnings
 
 
-@pytest.mark.parametrize("target", _core.targets())
+@pytest.mark.parametrize("target", [it for it in _core.targets() if not it.startswith("onnxruntime-")])
 def test_nothing_is_fused_that_the_target_lacks(target):
     nodes = "p = Pow(x, 2.0) m = ReduceMean(p, [-1]) a = Add(m, 0.001) r = Sqrt(a) d = Div(x, r) y = Mul(d, float[3])"
     report = harness.simplify(harness.build(X, nodes, 23), target=target)[1]
@@ -80,7 +84,7 @@ def test_the_opset_moves_only_where_it_has_to():
     def opset(nodes, given, target):
         return fastsim.simplify(harness.build(X, nodes, given), target=target).to_proto().opset_import[0].version
 
-    assert [opset("y = Relu(x)", 24, target) for target in ("tensorrt", "mnn", "tvm")] == [21, 22, 24]
+    assert [opset("y = Relu(x)", 24, target) for target in ("tensorrt", "mnn", "tvm")] == [21, 17, 24]
     assert [opset(f"y = {operator}(x)", 9, "mnn") for operator in ("Relu", "IsNaN")] == [9, 11]
 
 

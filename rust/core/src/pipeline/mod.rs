@@ -16,6 +16,7 @@ use crate::passes::{annotate, dce, inline, interface, legalize};
 use crate::proto::Decoded;
 use crate::report::{Explainer, Explanation, Findings, Report, count_operators};
 use crate::rewrite::Ledger;
+use crate::targets::Target;
 use crate::{Host, Options, Result, weights};
 
 pub struct Simplified {
@@ -37,7 +38,8 @@ struct Run<'a> {
     own: OwnRules,
     /// Of tensors that share their bytes in the input, which a footprint counts twice.
     shared_bytes: u64,
-    /// The nodes that the model had once it was inlined and converted. No result has more.
+    /// The nodes that the model had once it was inlined and converted. No result has more, unless it is to generate: a
+    /// cache in place is worth any number.
     most_nodes: usize,
     /// How many are left. There are none until the model has been simplified as it came.
     rounds_of_writing_out: usize,
@@ -82,7 +84,7 @@ impl<'a> Run<'a> {
             findings: Findings::default(),
             own,
             shared_bytes,
-            most_nodes: 0,
+            most_nodes: if Target::of(options).generates { usize::MAX / 2 } else { 0 },
             rounds_of_writing_out: 0,
         })
     }

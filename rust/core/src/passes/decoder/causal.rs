@@ -4,8 +4,8 @@ use super::elements::{Case, EITHER, EVERYWHERE, Frame};
 use crate::dim::{Bounds, MAX_SIZE};
 use crate::ir::{DType, Known, Value, ensure};
 
-/// A key to whose score this or less is added has no weight. Older exporters mask with just this.
-const HIDES: f64 = -1e4;
+/// A key to whose score this or less is added has no weight. Older exporters mask with -10,000.
+const HIDES: f64 = -9e3;
 
 /// How many tokens a query sees, its own among them, unless that is all before it.
 pub fn window(frame: &Frame, mask: Value) -> Known<Option<i64>> {

@@ -4,7 +4,7 @@ use indexmap::IndexMap;
 use rustc_hash::FxHashSet;
 
 use super::Tokens;
-use crate::ir::{DType, Extent, Fact, Graph, Known, Node, NodeId, Op, Param, Place, Reason, ScopeId, User, Value};
+use crate::ir::{DType, Extent, Fact, Graph, Known, Node, NodeId, Op, Place, Reason, ScopeId, Tensor, User, Value};
 use crate::ir::{ValueId, ensure, matches, suffixed};
 use crate::ops::axes;
 use crate::passes::names::SELECT_EARLY;
@@ -43,8 +43,7 @@ pub fn keep_last_token(graph: &mut Graph, skips_padding: bool) -> Known<()> {
             gather.input(1, graph.value(position))
         }
         None => {
-            let slice = graph.node(selector).draft().op(Op::Slice);
-            slice.param(Param::Starts, vec![-1]).param(Param::Ends, vec![i64::MAX]).axes([TOKENS])
+            graph.node(selector).draft().op(Op::Gather).attribute("axis", TOKENS as i64).input(1, Tensor::list(&[-1]))
         }
     };
     rewrite::redraft(graph, selector, &draft);
@@ -91,7 +90,9 @@ impl Plan {
         let selector = logits(graph)?.1.producer()?;
         let selects = match selector.op() {
             Op::GatherND => selector.int("batch_dims") == Some(1) && selector.input(1).rank()? == 3,
-            _ => matches!(&selector.slicings()?[..], [only] if only.axis == TOKENS),
+            Op::Gather => selector.axis_or(0)? == TOKENS && selector.input(1).rank()? == 1,
+            Op::Slice => matches!(&selector.slicings()?[..], [only] if only.axis == TOKENS),
+            _ => false,
         };
         let is_ready = |value: Value, reader: Node| value.any_producer().is_none_or(|it| it.precedes(reader));
         matches(selects)?;
