@@ -4,7 +4,6 @@ import fcntl
 import os
 import signal
 import subprocess
-import time
 
 import onnx
 import pytest
@@ -140,7 +139,11 @@ SLOW = """<ir_version: 9, opset_import: ["": 18]> g (float[1,1,900,900] x) => (f
 ANNOUNCE_RUN = """
 import onnxruntime
 def announcing(run):
-    return lambda *arguments: (print(flush=True), run(*arguments))[1]
+    def announced(*arguments):
+        print(flush=True)
+        run(*arguments)
+        print("the operator ran to its end", flush=True)
+    return announced
 for name in ("run", "run_with_ort_values"):
     setattr(onnxruntime.InferenceSession, name, announcing(getattr(onnxruntime.InferenceSession, name)))
 """
@@ -155,10 +158,10 @@ def test_a_signal_does_not_wait_for_onnxruntime(tmp_path, operand, number):
     with subprocess.Popen(line, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True, env=environment) as process:
         try:
             process.stdout.readline()
-            time.sleep(0.2)
             process.send_signal(number)
-            # Generous for a busy machine, and still far less than the operator takes.
-            assert_one_line(process.communicate(timeout=5)[1], "interrupted")
+            printed, complaint = process.communicate(timeout=60)
+            assert not printed
+            assert_one_line(complaint, "interrupted")
         finally:
             process.kill()
     assert process.returncode == 130

@@ -1,9 +1,10 @@
 """Many files, many threads, odd paths, odd names, and terminals."""
 
+import fcntl
 import gc
 import os
 import subprocess
-import time
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
@@ -83,15 +84,24 @@ def test_several_threads_at_once(tmp_path):
 def test_threads_that_save_to_one_path_do_not_mix_their_files(tmp_path, monkeypatch):
     out, replace = tmp_path / "out.onnx", os.replace
     first, second = (fastsim.simplify(layers(width=width), weights="external") for width in (32, 48))
-    rivals = []
+    rivals, lock, rival_is_waiting = [], fcntl.flock, threading.Event()
+
+    def lock_and_tell(*arguments):
+        try:
+            lock(*arguments)
+        except BlockingIOError:
+            rival_is_waiting.set()
+            raise
 
     def replace_and_let_a_rival_in(*paths):
         replace(*paths)
         if not rivals:
             rivals.append(None)
             rivals[0] = pool.submit(second.save, out)
-            time.sleep(0.2)
+            rivals[0].add_done_callback(lambda _: rival_is_waiting.set())
+            assert rival_is_waiting.wait(60)
 
+    monkeypatch.setattr(fcntl, "flock", lock_and_tell)
     monkeypatch.setattr(os, "replace", replace_and_let_a_rival_in)
     with ThreadPoolExecutor(1) as pool:
         first.save(out)

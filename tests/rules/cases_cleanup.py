@@ -153,11 +153,19 @@ declines("zero-state", "GRU", STEPS, f"{ZEROS} {GRU}", because="importers want")
 fires("zero-state", "LSTM", STEPS, f"{ZEROS} {LSTM}", "LSTM<hidden_size=1>(x, float[1,4,2], float[1,4,1])")
 fires(
     "zero-state",
-    "expanded to the batch",
+    "tiled to the batch",
     "float[3,N,2] x",
-    f"n = Shape<start=1, end=2>(x) s = Concat<axis=0>([1], n, [1]) h = Expand(0.0, s) {LSTM}",
+    f"n = Shape<start=1, end=2>(x) s = Concat<axis=0>([1], n, [1]) h = Tile(float[1,1,1]{{0}}, s) {LSTM}",
     "LSTM",
     nonempty_dims=True,
+)
+fires(
+    "zero-state",
+    "cut from a larger one, at a dynamic batch",
+    "float[3,N,2] x",
+    f"""n = Shape<start=1, end=2>(x) s = Concat<axis=0>([2], n, [1]) z = ConstantOfShape(s)
+    h = Slice(z, [0], [1], [0]) {LSTM}""",
+    "Shape Concat Expand LSTM",
 )
 declines("zero-state", "nearly zero", STEPS, f"h = Expand(1.0e-9, [1,2,1]) {GRU}", "GRU")
 

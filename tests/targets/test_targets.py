@@ -88,6 +88,14 @@ def test_the_opset_moves_only_where_it_has_to():
     assert [opset(f"y = {operator}(x)", 9, "mnn") for operator in ("Relu", "IsNaN")] == [9, 11]
 
 
+def test_tract_gets_names_for_the_dims_of_inputs_and_no_others():
+    model = harness.build("float[N,?,3] x", "a = Concat<axis=0>(x, x) y = Tanh(a)")
+    result = fastsim.simplify(model, target="tract").to_proto()
+    assert [dim.dim_param for dim in result.graph.input[0].type.tensor_type.shape.dim] == ["N", "input0_axis1", ""]
+    assert not result.graph.value_info
+    assert fastsim.simplify(model).to_proto().graph.value_info
+
+
 BACKBONE = "a = Tanh(x) b = Sin(a) c = Cos(b) d = Exp(c) e = Sin(d)"
 
 

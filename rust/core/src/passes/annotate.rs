@@ -172,3 +172,24 @@ impl Namer {
         declaration
     }
 }
+
+/// Names each dynamic dim of an input, and leaves all others for the runtime to derive.
+pub fn name_only_inputs(graph: &mut Graph) {
+    let is_dynamic = |it: &Declaration| it.shape().unwrap_or_default().iter().any(|dim| dim.extent.size().is_none());
+    let values =
+        graph.main().all_scopes().flat_map(Scope::values).filter(|it| it.declaration().is_some_and(is_dynamic));
+    let (inputs, inner): (Vec<Value>, Vec<Value>) = values.partition(|value| value.is_input());
+    let named = |(index, input): (usize, Value)| {
+        let mut declaration = input.declaration()?.clone();
+        for (axis, dim) in declaration.tensor.as_mut()?.shape.as_mut()?.iter_mut().enumerate() {
+            if dim.extent.size().is_none() && dim.extent.name().is_none() {
+                dim.extent = Extent::Named(format!("input{index}_axis{axis}").into());
+            }
+        }
+        (input.scope().id == ScopeId::MAIN).then_some((input.id, Some(declaration)))
+    };
+    let inner = inner.into_iter().filter(|&value| !is_opaque(value)).map(|value| (value.id, None));
+    for (value, declaration) in inputs.into_iter().enumerate().filter_map(named).chain(inner).collect::<Vec<_>>() {
+        graph.declare(value, declaration);
+    }
+}

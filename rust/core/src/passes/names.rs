@@ -3,7 +3,10 @@
 use crate::rewrite::Rule;
 
 pub static INLINE_FUNCTIONS: Rule = Rule::pass("inline-functions", "Replace calls of local functions by their bodies");
-pub static CONVERT_OPSET: Rule = Rule::pass("convert-opset", "Say the same in the opset that was asked for");
+pub static CONVERT_OPSET: Rule = Rule::pass(
+    "convert-opset",
+    "Say the same in the opset that was asked for. An operator that it has to write out rounds",
+);
 pub static WRITE_OUT: Rule =
     Rule::pass("write-out", "Write out in other operators what the target lacks, or what the result is to do without")
         .rounds();

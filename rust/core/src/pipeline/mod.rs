@@ -136,6 +136,9 @@ impl<'a> Run<'a> {
             while annotate::annotate(&mut self.model.graph, is_resized) {
                 self.converge_built_in(budget, &[])?;
             }
+            if Target::of(options).solves_dims {
+                annotate::name_only_inputs(&mut self.model.graph);
+            }
         } else {
             narrowing.into_iter().for_each(|narrowing| narrowing.pass_over(&mut self.report));
             dce::remove_dead_code(&mut self.model.graph, &mut self.ledger);

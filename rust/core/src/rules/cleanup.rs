@@ -2,7 +2,7 @@
 
 use crate::dim::Dim;
 use crate::ir::{AttributeValue, DType, Known, Node, Op, Reason, Tensor, Value, ensure, matches};
-use crate::rewrite::{Expr, Patch, Rewrite};
+use crate::rewrite::{Builder, Expr, Patch, Rewrite};
 
 /// Quantizers look for weights among the initializers only.
 pub fn constant_node(constant: Node) -> Rewrite {
@@ -119,22 +119,31 @@ pub fn zero_bias(layer: Node) -> Rewrite {
     without_zero_input(layer, &[2])
 }
 
-/// Importers misread a GRU, and a layer that hands on its state, if it is given none. That one gets its zeros in the fewest nodes.
+/// Importers misread a GRU that is given no state, and any layer that hands its own on. tract aborts on one of a dynamic
+/// batch. Those get their zeros in the fewest nodes, unless it is only for tract and they are tiled.
 pub fn zero_state(layer: Node) -> Rewrite {
-    if layer.op() != Op::GRU && !layer.output_slots().skip(1).flatten().any(Value::is_used) {
+    let is_tiled = |state: Value| state.produced_by(Op::Tile).is_ok();
+    let has_dynamic_batch =
+        layer.input(0).shape().is_ok_and(|shape| shape.get(1).is_some_and(|it| it.fixed().is_none()));
+    let is_wanted = layer.op() == Op::GRU
+        || layer.output_slots().skip(1).flatten().any(Value::is_used)
+        || (has_dynamic_batch && !layer.input_slots().skip(5).flatten().all(is_tiled));
+    if !is_wanted {
         return without_zero_input(layer, &[5, 6]);
     }
     let is_roundabout = |&slot: &usize| {
-        let is_direct = |state: Value| state.any_producer().is_none_or(|node| node.op() == Op::ConstantOfShape);
-        layer.optional_input(slot).is_some_and(|state| state.is_filled_with(0.0) && !is_direct(state))
+        let is_direct = |node: Node| node.op() == Op::Expand && node.input(0).constant().is_ok();
+        let state = layer.optional_input(slot).filter(|state| state.is_filled_with(0.0));
+        state.and_then(Value::any_producer).is_some_and(|node| !is_direct(node) && node.op() != Op::Constant)
     };
     let slot = [5, 6].into_iter().find(is_roundabout).ok_or(Reason("importers want this layer to have a state"))?;
-    let ([directions, _, hidden], false) = (&layer.input(2).fixed_shape()?[..], layer.flag("layout")) else {
+    let (&[directions, _, hidden], false) = (&layer.input(2).fixed_shape()?[..], layer.flag("layout")) else {
         return Err(Reason::NO_MATCH);
     };
-    let sizes =
-        [Tensor::list(&[*directions]).into(), layer.size_of(layer.input(0), 1)?, Tensor::list(&[*hidden]).into()];
-    let zero = AttributeValue::Tensor(Tensor::from_floats(layer.input(slot).dtype()?, &[1], [0.0]));
-    let zeros = layer.make(Op::ConstantOfShape, [layer.list_of(sizes.into())]).attribute("value", zero);
-    matches(layer.opset() >= 9).map(|()| Patch::rewire(layer, slot, zeros).sharing_work())
+    // All layers share this target, whatever their sizes.
+    let target = layer.list_of(vec![layer.size_of(layer.input(0), 1)?, Tensor::list(&[1]).into()]);
+    let builder = Builder::new(layer);
+    let row = builder.filled(layer.input(slot).dtype()?, &[directions, 1, hidden], 0.0);
+    let zeros = layer.make(Op::Expand, [row.into(), target]);
+    matches(layer.opset() >= 8).map(|()| Patch::rewire(layer, slot, zeros).sharing_work())
 }

@@ -13,7 +13,7 @@ pub const AXES_AS_ATTRIBUTES: i64 = 17;
 
 #[rustfmt::skip]
 pub static STATE_DEFAULTS: Rule = Rule::new("state-defaults",
-    Ops(&[ArgMax, ArgMin, Gather, InstanceNormalization, LayerNormalization, LogSoftmax, OneHot,
+    Ops(&[ArgMax, ArgMin, Gather, InstanceNormalization, LayerNormalization, LogSoftmax, OneHot, Pad,
         ReduceL1, ReduceL2, ReduceLogSum, ReduceLogSumExp, ReduceMax, ReduceMean, ReduceMin,
         ReduceProd, ReduceSum, ReduceSumSquare, Resize, Softmax]), state_defaults,
     "For importers that have other defaults than ONNX, state an operator's axis, mode, `epsilon` and `keepdims`");
@@ -95,8 +95,8 @@ pub fn plain_resize(node: Node) -> Known<()> {
     ensure(node.text_or("mode", "") != "cubic" && !node.flag("antialias"), "that is cubic or smooths")
 }
 
-/// As in PyTorch, or by whole factors, where all ways to round agree.
-pub fn nearest_rounds_down(resize: Node) -> Known<()> {
+/// As in PyTorch. Unless `is_strict`, also by whole factors, where all ways to round agree.
+pub fn nearest_rounds_down(resize: Node, is_strict: bool) -> Known<()> {
     let is_down = resize.text_or("nearest_mode", "") == "floor"
         && resize.text_or("coordinate_transformation_mode", "") == "asymmetric";
     let is_fractional =
@@ -109,5 +109,5 @@ pub fn nearest_rounds_down(resize: Node) -> Known<()> {
         .zip(resize.output().shape().unwrap_or_default())
         .any(is_fractional);
     let is_nearest = resize.opset() >= 11 && resize.text_or("mode", "nearest") == "nearest";
-    ensure(!is_nearest || is_down || !has_fraction, "that rounds to the nearest pixel")
+    ensure(!is_nearest || is_down || !(is_strict || has_fraction), "that rounds to the nearest pixel")
 }

@@ -46,6 +46,8 @@ pub struct Target {
     pub gains_by: &'static [Op],
     /// Whether it runs a language model token by token, on a cache in place, and wants only the last logits.
     pub generates: bool,
+    /// Whether it reads the names of dims as symbols. Then each dynamic dim of an input needs one, and no other has any.
+    pub solves_dims: bool,
     pub quantized: Quantized,
     /// Whether it multiplies by quantized weights rightly only if their scales are float32.
     pub needs_wide_scales: bool,
@@ -129,6 +131,7 @@ const BASE: Target = Target {
     importer: None,
     gains_by: &[],
     generates: false,
+    solves_dims: false,
     quantized: Quantized::Standard,
     needs_wide_scales: false,
     off: &[],

@@ -36,13 +36,10 @@ fn takes(node: Node) -> Known<()> {
         Gather if node.input(0).constant().is_ok() => Ok(()),
         Gather => ensure(node.input(1).rank() == Ok(0), "of several indices")
             .and(ensure(node.axis_or(0) != Ok(0), "on the first axis, which may be its batch")),
-        InstanceNormalization => ensure(
-            node.input(0).rank() != Ok(3) || node.output().readers().any(super::protected::frames_group_norm),
-            "of rank 3",
-        ),
+        InstanceNormalization => ensure(node.input(0).rank() != Ok(3) || is_pytorch_group_norm(node), "of rank 3"),
         AveragePool | MaxPool => forms::plain_pool(node),
         ReduceSum => ensure(node.optional_input(1).is_none(), "with its axes as an input"),
-        Resize => ensure(!node.flag("antialias"), "that smooths").and(forms::nearest_rounds_down(node)),
+        Resize => ensure(!node.flag("antialias"), "that smooths").and(forms::nearest_rounds_down(node, true)),
         Pad if node.optional_input(2).is_some_and(|fill| !fill.is_filled_with(0.0)) => Err(Reason("with a value")),
         Max | Min => ensure(node.input_slots().len() == 2, "of more than two operands"),
         Pad => forms::plain_pad(node).and(ensure(
@@ -53,12 +50,18 @@ fn takes(node: Node) -> Known<()> {
             !node.input(1).scalar().is_ok_and(|it| it.to_f64().fract() == 0.0 && it.to_f64() != 2.0),
             "with a whole exponent",
         ),
+        Split => ensure(node.optional_input(1).is_some() || node.attribute("split").is_some(), "without sizes"),
         Slice => ensure(node.slicings().unwrap_or_default().iter().all(|cut| cut.step == 1), "with steps"),
         op if op.is(Trait::Recurrent) => {
             forms::reset_after_product(node).and(ensure(has_pytorch_views(node), "in another form than PyTorch's"))
         }
         _ => forms::softmax_on_one_axis(node),
     }
+}
+
+fn is_pytorch_group_norm(norm: Node) -> bool {
+    let target = norm.input(0).produced_by(Reshape).and_then(|reshape| reshape.input(1).constant()?.integers());
+    matches!(target.as_deref(), Ok([0, _, -1])) && norm.output().readers().any(super::protected::frames_group_norm)
 }
 
 /// pnnx finds a recurrent layer together with the views that drop the axis of its directions.

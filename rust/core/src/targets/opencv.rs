@@ -43,7 +43,7 @@ fn takes(node: Node) -> Known<()> {
         InstanceNormalization => ensure(node.input(0).rank() != Ok(3), "of rank 3"),
         Pad => forms::plain_pad(node),
         Resize => forms::plain_resize(node)
-            .and(forms::nearest_rounds_down(node))
+            .and(forms::nearest_rounds_down(node, false))
             .and(ensure(!node.input(0).rank().is_ok_and(|rank| rank != 4), "of another rank than 4")),
         ArgMax | ArgMin => ensure(node.input(0).dtype().is_ok_and(DType::is_float), "of integers"),
         AveragePool | MaxPool => forms::plain_pool(node),

@@ -2,7 +2,7 @@
 
 use super::{BASE, IMPORTER, Importer, Operators, Target, forms};
 use crate::ir::Op::*;
-use crate::ir::{Known, Node};
+use crate::ir::{Known, Node, Trait, ensure};
 
 pub static TARGET: Target = Target {
     name: "tract",
@@ -14,6 +14,8 @@ pub static TARGET: Target = Target {
         ..IMPORTER
     }),
     fails_in_half: |node| (node.op() == Gemm).then_some("tract would mix the types of a Gemm"),
+    off: &["zero-state"],
+    solves_dims: true,
     ..BASE
 };
 
@@ -33,6 +35,10 @@ const OPERATORS: &str = "And ArgMax ArgMin Attention BitShift BitwiseAnd Bitwise
 fn takes(node: Node) -> Known<()> {
     match node.op() {
         Pad => forms::plain_pad(node),
+        op if op.is(Trait::Recurrent) => {
+            let has_fixed_batch = node.input(0).shape().is_ok_and(|shape| shape[1].fixed().is_some());
+            ensure(has_fixed_batch || node.optional_input(5).is_some(), "of a dynamic batch without a state")
+        }
         _ => Ok(()),
     }
 }

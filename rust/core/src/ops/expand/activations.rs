@@ -107,10 +107,12 @@ fn gated_gelu(node: Node) -> Rewrite {
 
 /// In the order in which PyTorch exports it, which is what converters recognise.
 fn gelu_of<'s>(x: Term<'s>, node: Node) -> Known<Term<'s>> {
-    let curve = match &**node.text_or("approximate", "none") {
-        b"none" => (x / SQRT_2).map(Op::Erf),
-        b"tanh" => ((x + x * (x * x) * 0.044715) * FRAC_2_PI.sqrt()).map(Op::Tanh),
-        _ => return Err(Reason("its approximation is unknown")),
-    };
-    Ok(x * (curve + 1.0) * 0.5)
+    match &**node.text_or("approximate", "none") {
+        b"none" => Ok(x * ((x / SQRT_2).map(Op::Erf) + 1.0) * 0.5),
+        b"tanh" => {
+            let curve = (x.number(FRAC_2_PI.sqrt()) * (x + x.number(0.044715) * (x * (x * x)))).map(Op::Tanh);
+            Ok(x.number(0.5) * (x * (x.number(1.0) + curve)))
+        }
+        _ => Err(Reason("its approximation is unknown")),
+    }
 }
