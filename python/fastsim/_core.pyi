@@ -73,6 +73,7 @@ class Report:
     rules: list[tuple[str, int]]
     notes: list[str]
     warnings: list[str]
+    has_cache_in_place: bool
     sweeps: int
     steps: int
     trace: list[Step]  # every step, if the request asks for that

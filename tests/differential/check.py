@@ -146,7 +146,8 @@ class _Trial:
         self._compare(self.outputs[data], rounded=bool(rounding) or is_converted, converted=is_converted)
         if is_new and not mode:
             self._check_as_users(model)
-        if is_new:
+        # An Attention that a provider lacks is written out with new names each time.
+        if is_new and not (mode.get("target", "").startswith("onnxruntime-") and "attention" in fired):
             _, again, fired = self._simplify(data, mode)
             if again != data:
                 raise _Broken("a second run changes the model", f"by {dict(fired)}")
@@ -169,10 +170,11 @@ class _Trial:
     def _check_form(self, model, data, mode, fired):
         enter(Stage.RESULT)
         original = self.case.model
-        if change := interface_change(original.graph, model.graph):
+        # tract needs names for the dims of inputs.
+        if mode.get("target") != "tract" and (change := interface_change(original.graph, model.graph)):
             raise _Broken(change, "")
         opsets, expected = ({opset.domain: opset.version for opset in m.opset_import} for m in (model, original))
-        expected[""] = opsets.get("", expected[""]) if "target" in mode else mode.get("opset", expected[""])
+        expected[""] = opsets.get("", expected[""]) if {"target", "without"} & set(mode) else mode.get("opset", expected[""])
         expected |= {"com.microsoft": 1} if mode.get("target", "").startswith("onnxruntime-") else {}
         if not opsets.items() <= expected.items():
             raise _Broken("the opsets have changed", f"from {expected} to {opsets}")

@@ -164,8 +164,9 @@ fires(
     "cut from a larger one, at a dynamic batch",
     "float[3,N,2] x",
     f"""n = Shape<start=1, end=2>(x) s = Concat<axis=0>([2], n, [1]) z = ConstantOfShape(s)
-    h = Slice(z, [0], [1], [0]) {LSTM}""",
+    i = Identity(z) j = Identity(i) k = Identity(j) h = Slice(k, [0], [1], [0]) {LSTM}""",
     "Shape Concat Expand LSTM",
+    nonempty_dims=True,
 )
 declines("zero-state", "nearly zero", STEPS, f"h = Expand(1.0e-9, [1,2,1]) {GRU}", "GRU")
 

@@ -23,6 +23,10 @@ MASKS = {
     "a triangle": f"""{PADDING} new1 = Unsqueeze(new, [0]) total1 = Unsqueeze(total, [0]) sides = Concat<axis=0>(new1, total1)
         full = Expand({LOWEST}, sides) border = Add(past, 1) future = Trilu(full, border)
         bias = Where(kept, future, {LOWEST})""",
+    "a window with its padding filled in": f"""late = Greater(columns, rows) first = Sub(rows, 3)
+        early = LessOrEqual(columns, first) outside = Or(late, early) causal = Where(outside, {LOWEST}, 0.0)
+        ones = Cast<to=1>(attention_mask) wide = Unsqueeze(ones, [1,2]) both = Add(causal, wide)
+        padded = Equal(both, 0.0) bias = Where(padded, {LOWEST}, causal)""",
     "a window": f"""{PADDING} causal = LessOrEqual(columns, rows) first = Sub(rows, 3) near = Greater(columns, first)
         both = And(causal, near) allowed = And(both, kept) {CHOSEN}""",
 }
@@ -40,8 +44,12 @@ OTHER_MASKS = {
         ),
         "later tokens",
     ),
+    "up to the last query": (
+        MASKS["chosen"].replace("causal = LessOrEqual(columns, rows)", "r = Gather(queries, -1) causal = LessOrEqual(columns, r)"),
+        "later tokens",
+    ),
     "not itself": (MASKS["chosen"].replace("LessOrEqual", "Less"), "earlier tokens"),
-    "the first sequence's padding": (MASKS["looked up"].replace("Mul(each, total)", "Mul(each, 0)"), "hide padding"),
+    "the first sequence's padding": (MASKS["looked up"].replace("Mul(each, total)", "Mul(each, 0)"), "not proved"),
     "a slope": (
         MASKS["chosen"].replace("bias =", "flat =") + " d = Sub(columns, rows) f = Cast<to=1>(d) bias = Add(flat, f)",
         "earlier tokens",

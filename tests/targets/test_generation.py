@@ -37,7 +37,8 @@ def test_a_causal_attention_gets_its_cache_in_place(style):
     for side in ("left", "right"):
         assert_close(generate(served, PROMPTS, side=side, room=16), alone(model))
     assert_close(generate(served, PROMPTS), alone(model))
-    assert fastsim.simplify(served, target=TARGET).to_proto() == served
+    again = fastsim.simplify(served, target=TARGET)
+    assert (again.to_proto(), again.report.warnings) == (served, ())
 
 
 @pytest.mark.parametrize("style", OTHER_MASKS)
@@ -77,6 +78,12 @@ def test_the_last_token_is_selected_behind_what_mixes_tokens_or_is_read_elsewher
         assert harness.operators(result).endswith("Gather MatMul")
         feed = {"x": np.random.default_rng(0).random((2, 5, 3), np.float32)}
         assert_close(harness.session(result).run(None, feed)[0], harness.session(model).run(None, feed)[0][:, -1:])
+
+
+def test_a_model_without_a_cache_keeps_all_its_logits():
+    model = harness.build("float[B,S,3] x", "y = MatMul(x, float[3,4])")
+    model.graph.output[0].name = model.graph.node[-1].output[0] = "logits"
+    assert harness.operators(fastsim.simplify(model, target=TARGET).to_proto()) == "MatMul"
 
 
 def test_a_model_without_logits_has_no_last_token():
@@ -120,11 +127,12 @@ def test_a_folder_gets_its_configuration_and_keeps_what_the_user_put_there(expor
         ("tokenizer.json", None, "tokenizer.json"),
         ("config.json", None, "config.json"),
         ("config.json", "{", "no JSON object"),
+        ("config.json", '{"n_positions": "8", "vocab_size": 8, "eos_token_id": 0}', "whole number"),
         ("config.json", '{"n_positions": 8, "vocab_size": 8}', "eos_token_id"),
         ("config.json", '{"eos_token_id": 0, "vocab_size": 8}', "max_position_embeddings"),
         ("model.onnx", harness.build("float[N] x", "y = Relu(x)").SerializeToString(), "past_key_values"),
     ],
-    ids=range(6),
+    ids=range(7),
 )
 def test_a_folder_that_lacks_something_is_told_what(export, tmp_path, name, contents, lacking):
     (export / name).unlink()

@@ -29,6 +29,7 @@ records! {
         rules: Vec<(String, u64)> = report.rules.clone(),
         notes: Vec<String> = report.notes.clone(),
         warnings: Vec<String> = report.warnings.clone(),
+        has_cache_in_place: bool = report.has_cache_in_place,
         sweeps: u64 = report.sweeps,
         steps: u64 = report.steps,
         trace: Vec<Step> = report.trace.iter().map(Step::of).collect(),

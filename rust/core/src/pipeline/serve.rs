@@ -10,13 +10,13 @@ use crate::targets::Target;
 use crate::{Error, Result};
 
 impl Run<'_> {
-    fn wants_last_token(&self) -> bool {
-        self.options.last_token || Target::of(self.options).generates
+    /// A target that generates takes models without a cache too, as they are.
+    fn generates(&self) -> bool {
+        Target::of(self.options).generates && decoder::caches(&self.model.graph).next().is_some()
     }
 
-    /// A target that generates takes other models too, as they are.
     pub(super) fn keep_last_token(&mut self) -> Result<()> {
-        let (graph, generates) = (&mut self.model.graph, Target::of(self.options).generates);
+        let (generates, graph) = (self.generates(), &mut self.model.graph);
         match (self.options.last_token || generates).then(|| decoder::keep_last_token(graph, generates)) {
             Some(Err(reason)) if self.options.last_token => {
                 Err(Error::Option(format!("{}: {}", self.host.phrase("{last_token}"), reason.0)))
@@ -28,17 +28,8 @@ impl Run<'_> {
     /// `stated` is the opset that the model came with.
     pub(super) fn serve(&mut self, stated: i64, budget: Budget) -> Result<()> {
         let target = Target::of(self.options);
-        if target.generates
-            && let Err(reason) = decoder::cache_in_place(&mut self.model.graph, &mut self.ledger)
-        {
-            let cause = self.host.phrase(reason.0);
-            self.report
-                .warnings
-                .push(format!("the attention stays as it is, and copies its cache for each token: {cause}"));
-        }
-        if target.generates && self.model.graph.main().inputs().all(|input| input.name() != "position_ids") {
-            let note = "The model takes no position_ids, so the padding of a batch may count toward its positions.";
-            self.report.notes.push(note.into());
+        if self.generates() {
+            self.generate_in_place();
         }
         let own_operator = target.importer.as_ref().and_then(|importer| importer.own_operator);
         if let Some(own_operator) = own_operator {
@@ -48,11 +39,31 @@ impl Run<'_> {
             self.model.import_where_used(Op::GroupQueryAttention.domain());
             self.converge_built_in(budget, &[])?;
         }
-        if self.wants_last_token() {
+        if self.options.last_token || self.generates() {
             decoder::select_early(&mut self.model.graph, &mut self.ledger);
             self.converge_built_in(budget, &[])?;
         }
         self.legalize(stated, budget)
+    }
+
+    fn generate_in_place(&mut self) {
+        match decoder::cache_in_place(&mut self.model.graph, &mut self.ledger) {
+            Ok(()) => self.report.has_cache_in_place = true,
+            Err(reason) => {
+                let cause = self.host.phrase(reason.0);
+                self.report.warnings.push(format!("the attention stays as it is, and copies its cache for each token: {cause}"));
+            }
+        }
+        let main = self.model.graph.main();
+        if main.inputs().all(|input| input.name() != "position_ids") {
+            let note = "The model takes no position_ids, so the padding of a batch may count toward its positions.";
+            self.report.notes.push(note.into());
+        }
+        if !main.nodes().any(|node| node.op() == Op::ArgMax && node.flag("select_last_index")) {
+            let warning = "the model picks its last token by itself, which in a batch that genai pads may be padding; \
+                give the export that has the logits of all tokens";
+            self.report.warnings.push(warning.into());
+        }
     }
 
     /// Brings the model to an opset that the target takes, and writes out what it or the user does not.

@@ -27,6 +27,8 @@ pub struct Report {
     pub notes: Vec<String>,
     /// What looks wrong with the input.
     pub warnings: Vec<String>,
+    /// Whether its caches may be buffers that are longer than their contents.
+    pub has_cache_in_place: bool,
     pub sweeps: u64,
     pub steps: u64,
     /// Every step, if that was asked for.

@@ -14,11 +14,10 @@ pub fn window(frame: &Frame, mask: Value) -> Known<Option<i64>> {
     let hides = |min, max, is_kept| range(min, max, is_kept).1 <= if is_boolean { 0.0 } else { HIDES };
     let shows = |count: i64| range(0, count - 1, (1.0, 1.0)) == if is_boolean { (1.0, 1.0) } else { (0.0, 0.0) };
     ensure(hides(EVERYWHERE.min, -1, EITHER), "a mask is not proved to hide later tokens")?;
-    ensure(hides(0, EVERYWHERE.max, (0.0, 0.0)), "a mask is not proved to hide padding")?;
-    if shows(MAX_SIZE) {
-        return Ok(None);
-    }
-    let widest = (0..31).rev().fold(0, |count, bit| if shows(count | 1 << bit) { count | 1 << bit } else { count });
-    let is_window = widest > 0 && hides(widest, EVERYWHERE.max, EITHER);
-    ensure(is_window, "a mask is not proved to leave the scores of earlier tokens as they are").map(|()| Some(widest))
+    let widen = |count: i64, bit: u32| if shows(count | 1 << bit) { count | 1 << bit } else { count };
+    let shown = if shows(MAX_SIZE) { MAX_SIZE } else { (0..31).rev().fold(0, widen) };
+    let is_window = shown > 0 && (shown == MAX_SIZE || hides(shown, EVERYWHERE.max, EITHER));
+    ensure(is_window, "a mask is not proved to leave the scores of earlier tokens as they are")?;
+    ensure(hides(0, shown - 1, (0.0, 0.0)), "a mask is not proved to hide padding")?;
+    Ok((shown < MAX_SIZE).then_some(shown))
 }

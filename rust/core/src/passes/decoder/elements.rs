@@ -178,12 +178,18 @@ impl Case<'_> {
             Op::Concat => self.joined(node, index),
             Op::Gather => {
                 let (axis, rank) = (node.axis_or(0)?, node.input(1).rank()?);
-                let position = self.position(node.input(1), &index[axis..axis + rank])?;
+                let position = self.wrapped(node, axis, self.position(node.input(1), &index[axis..axis + rank])?)?;
                 Ok(source(&[&index[..axis], &[position], &index[axis + rank..]].concat()))
             }
-            Op::GatherND if !node.flag("batch_dims") && node.input(1).rank()? == index.len() + 1 => {
-                let position = |axis: usize| self.position(node.input(1), &[index, &[(axis as i64).into()]].concat());
-                Ok(source(&(0..node.input(0).rank()?).map(position).collect::<Known<Vec<_>>>()?))
+            Op::GatherND if !node.flag("batch_dims") => {
+                let tuples = self.frame.shape(node.input(1))?;
+                let (depth, lead) = tuples.split_last().ok_or(Reason::NO_MATCH)?;
+                let (tuple, rest) = index.split_at(lead.len());
+                let position = |axis: i64| {
+                    self.wrapped(node, axis as usize, self.position(node.input(1), &[tuple, &[axis.into()]].concat())?)
+                };
+                let positions = (0..depth.fixed().ok_or(Reason::NO_MATCH)?).map(position).collect::<Known<Vec<_>>>()?;
+                Ok(source(&[&positions, rest].concat()))
             }
             Op::Range if self.position(node.input(2), &[])? == 1 => {
                 Ok(Element::Whole(&self.position(node.input(0), &[])? + &index[0]))
@@ -204,12 +210,23 @@ impl Case<'_> {
                     let case = Self { distance, is_kept, ..self };
                     case.interval(&case.at(node.input(0), &index))
                 };
-                let (own, all) = (range(Bounds::exactly(0), (1.0, 1.0)), range(EVERYWHERE, EITHER));
+                let (own, all) = (range(Bounds::exactly(0), (1.0, 1.0)), hull(range(EVERYWHERE, (0.0, 0.0)), range(EVERYWHERE, (1.0, 1.0))));
                 Ok(Element::Within(if node.op() == Op::ReduceMax { (own.0, all.1) } else { (all.0, own.1) }))
             }
             Op::Where => Ok(self.choice(self.interval(&operand(0)), || operand(1), || operand(2))),
             Op::Not => Ok(Element::Within(combine(Op::Sub, (1.0, 1.0), self.interval(&operand(0)))?)),
             _ => matches(node.input_slots().len() == 2).and_then(|()| self.binary(node, operand(0), operand(1))),
+        }
+    }
+
+    /// An index into this axis of the node's input, which counts from the end if it is negative.
+    fn wrapped(self, node: Node, axis: usize, index: Dim) -> Known<Dim> {
+        let Frame { past, query, distance, .. } = self.frame;
+        // Any key has a position that is not negative.
+        let of_key = &(past + query) - &Dim::fresh_size();
+        match index.substitute(&|it| (Dim::from(it) == *distance).then(|| of_key.clone())).less_than(&Dim::ZERO) {
+            Some(true) => Ok(&index + &self.frame.shape(node.input(0))?[axis]),
+            sign => matches(sign.is_some()).map(|()| index),
         }
     }
 

@@ -17,11 +17,14 @@ use crate::rewrite::{self, Builder, Ledger, Patch, Rewrite, Term};
 
 const MASK: usize = 3;
 const PAST: [usize; 2] = [4, 5];
-const UNFUSED: &str = "an attention with a cache is not fused, and {explain=Softmax} says why";
+const UNFUSED: &str = "a cache is not part of a fused attention, which takes opset 23: see {opset} and {explain=Softmax}";
 
 /// All layers or none, for a graph whose values have their facts.
 pub fn cache_in_place(graph: &mut Graph, ledger: &mut Ledger) -> Known<()> {
     let patches = plan(graph)?;
+    if patches.is_empty() {
+        return Ok(());
+    }
     let apply = |graph: &mut Graph| patches.into_iter().for_each(|(id, patch)| drop(rewrite::apply(graph, id, patch)));
     let done = ledger.edit(graph, &CACHE_IN_PLACE, |_| "every attention".into(), apply);
     done.ok_or(Reason("{exact} or {skip} turns that off"))
@@ -33,17 +36,19 @@ fn plan(graph: &Graph) -> Known<Vec<(NodeId, Patch)>> {
         tokens.mask.rank() == Ok(2) && !tokens.mask.dtype()?.is_float(),
         "`attention_mask` is no matrix of integers",
     )?;
-    let caches: Vec<Value> = graph.main().inputs().filter(|input| input.rank() == Ok(4)).collect();
+    let caches: Vec<Value> = super::caches(graph).collect();
     ensure(!caches.is_empty(), "the model takes no cache")?;
+    let can_grow = |cache: &Value| cache.shape().is_ok_and(|shape| shape[2].fixed().is_none());
+    ensure(caches.iter().all(can_grow), "the length of its cache is fixed")?;
     let (frame, mut windows, mut patches) = (Frame::new(tokens), FxHashMap::<ValueId, _>::default(), Vec::new());
     let mut layers = Vec::new();
     for (reader, slot) in caches.iter().flat_map(|cache| cache.reads()) {
-        let is_layer = reader.op() == Op::Attention && PAST.contains(&slot) && reader.scope() == graph.main();
-        ensure(reader.is_open() && (is_layer || reader.op() == Op::Shape), UNFUSED)?;
-        match reader.op() {
-            Op::Shape => patches.push((reader.id, shape_of_cache(reader, tokens)?)),
-            _ if slot == PAST[0] => layers.push(reader),
-            _ => {}
+        ensure(reader.is_open() && (reader.op() == Op::Shape || reader.scope() == graph.main()), UNFUSED)?;
+        match (reader.op(), slot) {
+            (Op::Shape, _) => patches.push((reader.id, shape_of_cache(reader, tokens)?)),
+            (Op::Attention, 4) | (Op::GroupQueryAttention, 3) => layers.push(reader),
+            (Op::Attention, 5) | (Op::GroupQueryAttention, 4) => {}
+            _ => return Err(Reason(UNFUSED)),
         }
     }
     ensure(2 * layers.len() == caches.len(), UNFUSED)?;
@@ -56,6 +61,9 @@ fn plan(graph: &Graph) -> Known<Vec<(NodeId, Patch)>> {
                 ensure(reader.op() == Op::Shape, "a cache is read by more than its own layer")?;
                 patches.push((reader.id, shape_of_cache(reader, tokens)?));
             }
+        }
+        if layer.op() == Op::GroupQueryAttention {
+            continue;
         }
         let mask = layer.optional_input(MASK).ok_or(Reason("an attention has no mask"))?;
         let window = match windows.entry(mask.id) {

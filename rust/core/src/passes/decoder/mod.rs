@@ -12,6 +12,11 @@ pub use last_token::{keep_last_token, select_early};
 
 use crate::ir::{Graph, Known, Reason, Value};
 
+pub fn caches(graph: &Graph) -> impl Iterator<Item = Value<'_>> {
+    let is_declared = |input: &Value| input.declaration().and_then(|it| it.shape()).is_some_and(|it| it.len() == 4);
+    graph.main().inputs().filter(|input| input.name().starts_with(b"past_key_values.")).filter(is_declared)
+}
+
 /// The inputs that say how many tokens there are.
 #[derive(Clone, Copy)]
 struct Tokens<'g> {

@@ -88,6 +88,8 @@ impl Legality {
     /// What would stand in for a node that is not legal.
     pub fn remedy(&self, node: Node, offence: Offence, policy: &Policy) -> Rewrite {
         ensure(!node.is_kept(), "{keep} names it")?;
+        let lacks_type = self.target.kernels().is_some() && matches!(offence, Offence::Form(_));
+        ensure(!lacks_type, "other operators would lack a kernel too")?;
         let expansion = expand::of(node.op()).ok_or(NO_EXPANSION);
         ensure(
             node.opset() >= LOWEST_OPSET || (expansion.is_err() && offence != Offence::Rank),

@@ -11,7 +11,11 @@ use crate::ops::expand::Operands;
 use crate::rewrite::{Builder, Expr, Rewrite, Term};
 use crate::targets::{IMPORTER, Importer, Operators, Target};
 
-const PROVIDER: Target = Target { rules: &[], needs: |_| None, ..super::CPU };
+const PROVIDER: Target = Target {
+    gains_by: &[Attention, LayerNormalization, RotaryEmbedding],
+    // It would only be written out again.
+    off: &["rms-norm"],
+    rules: &[], needs: |_| None, ..super::CPU };
 /// Both lose kernels for pools and much else at opset 22.
 const KERNELS: Importer =
     Importer { own_operator: Some(own_operator), newest_opset: 21, folds_sizes: true, ..IMPORTER };
