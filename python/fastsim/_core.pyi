@@ -3,11 +3,15 @@
 from collections.abc import Callable
 from typing import Literal, final
 
+import onnx
+
 __all__ = [
     "MAX_MESSAGE_BYTES",
     "VERSION",
+    "Detached",
     "Encoded",
     "Explanation",
+    "Loan",
     "Model",
     "NodeSummary",
     "Port",
@@ -28,8 +32,19 @@ MAX_MESSAGE_BYTES: int
 class Model:
     """A decoded and simplified model. It holds its files open, and never changes."""
 
-    def __new__(cls, source: int | bytes, request: object, host: object, *, rewrite: bool = True) -> Model:
-        """Takes a `Request` and a `Host`. Without `rewrite`, only the inputs and outputs are changed."""
+    def __new__(
+        cls,
+        source: int | bytes,
+        request: object,
+        host: object,
+        *,
+        rewrite: bool = True,
+        loans: dict[int, Loan] | None = None,
+    ) -> Model:
+        """Takes a `Request` and a `Host`. Without `rewrite`, only the inputs and outputs are changed.
+
+        Each of `loans` fills the empty `raw_data` at that offset of `source`.
+        """
 
     @property
     def input_bytes(self) -> int: ...
@@ -45,6 +60,21 @@ class Model:
         self, *, external: bytes | None = None, reused: dict[bytes, bytes] | None = None, indexed: bool = False
     ) -> Encoded:
         """Lay the model out: inline, or with its weights in a new file, in the old files, or behind indices."""
+
+    def detach(self) -> tuple[Encoded, Detached]:
+        """The inline model with indices in place of its large `raw_data`, and what those stand for."""
+
+@final
+class Loan:
+    """A weight that stays in the caller's tensor, which must not change while a model reads it."""
+
+    def __new__(cls, tensor: onnx.TensorProto, raw_data: bytes) -> Loan: ...
+
+@final
+class Detached:
+    def sizes(self) -> list[int]: ...
+    def take(self, index: int) -> bytes | onnx.TensorProto:
+        """A weight, once: its bytes, or the lent tensor that has them."""
 
 @final
 class Encoded:

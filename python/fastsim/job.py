@@ -34,8 +34,9 @@ class Job(NamedTuple):
     def build(self, host: Host | None = None, *, rewrite: bool = True, **changes: Any) -> _core.Model:
         """`changes` are made to the request, for this once."""
         host = host or Host(self.source, self.request)
+        request = self.request.replace(**changes)
         try:
-            return _core.Model(self.source.contents, self.request.replace(**changes), host, rewrite=rewrite)
+            return _core.Model(self.source.contents, request, host, rewrite=rewrite, loans=self.source.loans)
         except ModelError as error:
             raise ModelError(f"{self.source.name}: {error.args[0]}") from None
 

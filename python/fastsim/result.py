@@ -57,11 +57,21 @@ class Result:
 
     def to_proto(self) -> onnx.ModelProto:
         """A new `ModelProto`, with all its weights loaded."""
-        from fastsim.files.protos import to_proto
+        from fastsim.files.protos import Unfilled
 
-        proto = to_proto(self._model)
+        proto = Unfilled(self._model).fill()
         self._model.ensure_unchanged()
         return proto
+
+    def _into_proto(self) -> onnx.ModelProto:
+        """The last use of a result, so that each weight that was fetched from a `ModelProto` is freed as it goes."""
+        from fastsim.files.protos import Unfilled
+
+        if not self._source.loans:
+            return self.to_proto()
+        unfilled = Unfilled(self._model)
+        del self._model
+        return unfilled.fill()
 
     @property
     def report(self) -> Report:

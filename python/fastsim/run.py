@@ -10,13 +10,15 @@ from fastsim.result import Rejection, Result
 from fastsim.runtime.host import Host, require_runtime
 
 
-def run(model: GivenModel, output: Path | None, request: Request, observer: Observer) -> Result:
+def run(
+    model: GivenModel, output: Path | None, request: Request, observer: Observer, *, borrows: bool = False
+) -> Result:
     """A result that fails the request's tests comes back with its rejection, and is not saved."""
     request.ensure_consistent()
     needs_runtime = {"check": request.wants_check, "calibrate": request.calibrate, "exact": request.exact}
     for option in filter(needs_runtime.get, needs_runtime):
         require_runtime(request.spell(option))
-    with Input(model) as source:
+    with Input(model, borrows=borrows) as source:
         job = Job(source, request, observer)
         result = _simplify(job)
         # Before the check, which may take minutes.

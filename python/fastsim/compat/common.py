@@ -47,9 +47,12 @@ def fixed_shapes(pairs: Iterable[tuple[str, Shape]]) -> dict[str, list[int]]:
     return shapes
 
 
-def attempt(model: GivenModel, output: Path | None, request: Request) -> Result | None:
-    """None if a check ran and failed. These callers get no report, so what they must know becomes a warning."""
-    result = run(model, output, request, Observer())
+def attempt(model: GivenModel, output: Path | None, request: Request, *, for_proto: bool) -> Result | None:
+    """None if a check ran and failed. These callers get no report, so what they must know becomes a warning.
+
+    A result `for_proto` borrows the weights of a `ModelProto`, and must be used up before the caller can change that.
+    """
+    result = run(model, output, request, Observer(), borrows=for_proto)
     report = result.report
     if result._rejection:
         warnings.warn(f"fastsim: {result._rejection.error(report)}", stacklevel=3)

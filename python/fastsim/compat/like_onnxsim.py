@@ -164,8 +164,8 @@ def simplify(
         custom_libraries=libraries(custom_lib),
         **checking(check_n, _by_name(test_input_shapes)),
     ).read({"check_inputs": input_data or None, "check_rtol": check_rtol, "check_atol": check_atol})
-    result = attempt(model, output_path, request)
-    return (result.to_proto(), True) if result else (_original(model), False)
+    result = attempt(model, output_path, request, for_proto=True)
+    return (result._into_proto(), True) if result else (_original(model), False)
 
 
 def skipped_rules(

@@ -114,10 +114,10 @@ def slim(
     if request.dtype:
         # onnxslim converts the inputs and outputs too.
         request = request.replace(io_types=[("float32" if request.dtype == "float16" else "float16", request.dtype)])
-    result = attempt(model, output_model or None, request)
+    result = attempt(model, output_model or None, request, for_proto=not output_model)
     if result and verbose:
         print(result.report)
-    return result.to_proto() if result and not output_model else None
+    return result._into_proto() if result and not output_model else None
 
 
 def _checking(entries: Sequence[str]) -> dict[str, Any]:

@@ -2,7 +2,8 @@
 
 import os
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable
+from functools import cached_property
 
 from fastsim import _core
 from fastsim.errors import ModelError, SaveError
@@ -20,16 +21,31 @@ def temporary_name(path: str) -> str:
     return os.path.join(folder, f"{name[:56]}.fastsim-{os.urandom(4).hex()}")
 
 
+class Readers:
+    """Which of some models read each data file. They are read once, when that is first asked."""
+
+    def __init__(self, models: Iterable[str]) -> None:
+        self.models = list(models)
+
+    @cached_property
+    def by_data(self) -> dict[str, list[str]]:
+        found: dict[str, list[str]] = {}
+        for model in self.models:
+            for path in data_of(model):
+                found.setdefault(path, []).append(model)
+        return found
+
+
 class Destination:
     def __init__(
         self,
         path: Path,
         source: Input,
-        neighbours: Sequence[str] = (),
+        neighbours: Readers | None = None,
         data_name: str | None = None,
         reserved: Collection[str] = (),
     ) -> None:
-        """`neighbours` are models in other folders whose data files are to be spared too.
+        """`neighbours` are the models whose data files are to be spared. By default, those of the same folder.
 
         `data_name` takes the place of the data file's usual name, and `reserved` are paths that others will write.
         """
@@ -59,7 +75,13 @@ class Destination:
 
     def current_data(self) -> set[str]:
         """The data files of the model that is at the destination now."""
-        return data_of(self.path)
+        return self._data_of(self.path)
+
+    def _data_of(self, model: str) -> set[str]:
+        """The input is not read again."""
+        if self.source.is_still_at(model):
+            return _beside(model, map(os.fsdecode, self.source.data_files))
+        return data_of(model)
 
     def data_names(self) -> tuple[str, str]:
         """The usual name of the data file, and the one to use, which differs if another model reads the usual one."""
@@ -82,6 +104,17 @@ class Destination:
     def _is_data_of_others(self, path: str) -> bool:
         if not os.path.lexists(path):
             return False
+        wanted, source = system.real_path(path), self.source.path
+        readers = (self.neighbours or self._others_here(path)).by_data.get(wanted, [])
+        is_read = any(map(self._is_other, readers)) or (
+            source and self._is_other(source) and wanted in self._data_of(source)
+        )
+        return is_read or os.path.basename(path) in _read_by_offset(self.folder)
+
+    def _is_other(self, model: str) -> bool:
+        return self.path != model and self.path != entry(model) and self.path != system.real_path(model)
+
+    def _others_here(self, path: str) -> Readers:
         try:
             names = os.listdir(self.folder)
         except OSError as error:
@@ -90,12 +123,8 @@ class Destination:
         # A model may have any name, as `model.onnx.bak` has.
         files = {os.path.join(self.folder, name) for name in names if not re.search(TEMPORARY, name)}
         files -= {path, self.path, *(file.real_path for file in self.source.data_files.values())}
-        models = {*filter(None, [self.source.path]), *filter(may_be_model, files), *self.neighbours}
-        wanted = system.real_path(path)
-        if os.path.basename(path) in _read_by_offset(self.folder):
-            return True
-        readers = (model for model in models if wanted in data_of(model))
-        return any(self.path not in (entry(model), system.real_path(model)) for model in readers)
+        files -= {entry(self.source.path)} if self.source.path else set()
+        return Readers(filter(may_be_model, files))
 
     def reused_locations(self) -> dict[bytes, bytes]:
         """For each data file of the input, how a model at the destination names it."""
@@ -157,4 +186,8 @@ def locations_of(model: str) -> list[str]:
 
 def data_of(model: str) -> set[str]:
     """The real paths of a model's data files."""
-    return {system.real_path(os.path.join(os.path.dirname(model), name)) for name in locations_of(model)}
+    return _beside(model, locations_of(model))
+
+
+def _beside(model: str, locations: Iterable[str]) -> set[str]:
+    return {system.real_path(os.path.join(os.path.dirname(model), name)) for name in locations}

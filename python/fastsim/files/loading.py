@@ -9,6 +9,7 @@ import sys
 from contextlib import ExitStack, suppress
 from typing import TYPE_CHECKING, Any, BinaryIO, NamedTuple, TypeAlias
 
+from fastsim import _core
 from fastsim.errors import ModelError, OptionError
 from fastsim.files import system
 
@@ -41,7 +42,9 @@ def is_within(path: str, folder: str) -> bool:
 class Input:
     """A model as the caller gave it. The core can read it any number of times until it is closed."""
 
-    def __init__(self, source: GivenModel) -> None:
+    def __init__(self, source: GivenModel, *, borrows: bool = False) -> None:
+        """`borrows` leaves the weights of a `ModelProto` in it. That is for results which the caller never holds."""
+        self.loans: dict[int, _core.Loan] | None = {} if borrows else None
         self.path: str | None = None
         self.name = "the model"
         self.data_files: dict[bytes, DataFile] = {}
@@ -57,7 +60,7 @@ class Input:
         elif "onnx" in sys.modules and isinstance(source, sys.modules["onnx"].ModelProto):
             from fastsim.files.protos import spool
 
-            self.contents = system.handle(self._model.enter_context(spool(source)))
+            self.contents = system.handle(self._model.enter_context(spool(source, self.loans)))
         else:
             raise OptionError(f"the model must be a path, bytes or an onnx.ModelProto, not {type(source).__name__}")
 
@@ -111,6 +114,19 @@ class Input:
         self._ensure_not_replaced(self.path)
         self.data_files[location] = DataFile(real_path, os.fstat(file.fileno()))
         return system.handle(file)
+
+    def is_still_at(self, path: str) -> bool:
+        """Whether `path` leads to the model file, as it was when it was opened."""
+        try:
+            now, then = os.stat(path), self._status
+        except OSError:
+            return False
+        return (
+            then is not None
+            and os.path.samestat(now, then)
+            and now.st_ctime_ns == then.st_ctime_ns
+            and now.st_mtime_ns == then.st_mtime_ns
+        )
 
     def _ensure_not_replaced(self, path: str) -> None:
         """A save replaces the graph before the data. So while the graph is the one we read, the data belongs to it."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import stat
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from typing import NamedTuple, TypeAlias
 
@@ -13,10 +13,13 @@ from fastsim.errors import SaveError
 from fastsim.files import system
 from fastsim.files.destination import Destination, entry, temporary_name
 from fastsim.files.loading import Input
+from fastsim.files.syncing import Syncs
 from fastsim.options import Request, Weights
 
 # Told the bytes written and the bytes to write, every now and then.
 Progress: TypeAlias = Callable[[int, int], object]
+# Yields after each rename, which a power cut must not let the next one overtake.
+Renames: TypeAlias = Generator[None, None, None]
 
 
 class Saved(NamedTuple):
@@ -38,19 +41,21 @@ class Transaction:
         self._copies: dict[str, str] = {}
         # Second names of those copies that replace the weights of a model which is being replaced too.
         self._links: list[str] = []
+        self._syncs = Syncs()
 
     def __enter__(self) -> Transaction:
         return self
 
     def __exit__(self, *_: object) -> None:
         with system.uninterrupted():
+            self._syncs.close()
             for path in (*self._copies, *self._links, *(path for save in self._staged for path in save.temporary)):
                 with suppress(OSError):
                     os.unlink(path)
 
     def stage(self, model: _core.Model, destination: Destination, request: Request, progress: Progress) -> str:
         """Write a model's files beside its destination, which stays as it is. Returns its new data file, if any."""
-        save = _Save(model, destination, progress)
+        save = _Save(model, destination, progress, self._syncs)
         self._staged.append(save)
         with _naming(destination.given):
             save.stage(request)
@@ -78,6 +83,7 @@ class Transaction:
     def commit(self) -> list[Saved]:
         """Put every staged model in place. The outcomes are in the order of staging."""
         folders = {save.destination.folder: save.destination for save in self._staged}
+        self._syncs.finish()
         # Two savers must not leave the graph of one with the data of the other.
         with system.taking_turns(), ExitStack() as locks:
             # In one order, so that two transactions cannot wait for each other.
@@ -91,6 +97,7 @@ class Transaction:
                     save.prepare()
                     if save.reused and not save.formerly_read.isdisjoint(replaced):
                         save.bridge_to(copies, self._link)
+            self._syncs.finish()
             with system.uninterrupted():
                 self._rename()
         return [save.outcome() for save in self._staged]
@@ -103,20 +110,37 @@ class Transaction:
     def _rename(self) -> None:
         """A copy goes after the old models that read its target, and ahead of the new ones that do."""
         links, self._links = self._links, []  # From here on, a model may read them.
-        for save in self._staged:
-            with _naming(save.destination.given):
-                if not save.reused:
-                    save.commit()
-                elif save.bridge:
-                    save.rename(save.bridge, save.destination.path)
+        _rename_in_rounds((save, save.commit()) for save in self._staged)
         for temporary, target in self._copies.items():
             with _naming(target):
                 system.replace(temporary, target)
         self._copies.clear()
-        for save in (save for save in self._staged if save.reused):
-            with _naming(save.destination.given):
-                save.rename(save.graph, save.destination.path)
+        _rename_in_rounds(
+            (save, save.rename(save.graph, save.destination.path)) for save in self._staged if save.reused
+        )
         self._links = links
+
+
+def _rename_in_rounds(saves: Iterable[tuple[_Save, Renames]]) -> None:
+    """One rename of each save to a round, so that they share the syncs. After a failure, only those under way go on."""
+    failures: list[SaveError] = []
+
+    def advances(save: _Save, renames: Renames) -> bool:
+        try:
+            with _naming(save.destination.given):
+                return next(renames, True) is None
+        except SaveError as failure:
+            failures.append(failure)
+            return False
+
+    saves = (pair for pair in saves if not failures)
+    while saves := [pair for pair in saves if advances(*pair)]:
+        for folder in {save.destination.folder for save, _ in saves if save.is_durable}:
+            # Some file systems cannot sync a folder, and by now the new model is in place.
+            with suppress(OSError):
+                system.sync_folder(folder)
+    if failures:
+        raise failures[0]
 
 
 def wants_data_file(model: _core.Model, source: Input, weights: Weights) -> bool:
@@ -139,7 +163,8 @@ def _naming(path: str) -> Iterator[None]:
 class _Save:
     """One model on its way to its destination."""
 
-    def __init__(self, model: _core.Model, destination: Destination, progress: Progress) -> None:
+    def __init__(self, model: _core.Model, destination: Destination, progress: Progress, syncs: Syncs) -> None:
+        self.syncs = syncs
         self.model = model
         self.destination = destination
         self.progress = progress
@@ -211,13 +236,17 @@ class _Save:
     def path_of(self, location: bytes) -> str:
         return os.path.join(self.destination.folder, os.fsdecode(location))
 
-    def commit(self) -> None:
-        if self.bridge:
-            self.data_path = self.replace_pair(self.bridge, self.graph, self.data, self.data_path)
+    def commit(self) -> Renames:
+        """Of a save that reuses its weights, only the bridge."""
+        if self.reused:
+            if self.bridge:
+                yield from self.rename(self.bridge, self.destination.path)
+        elif self.bridge:
+            yield from self.replace_pair(self.bridge, self.graph, self.data, self.data_path)
         elif self.data:
-            self.rename_pair(self.graph, self.data, self.data_path)
+            yield from self.rename_pair(self.graph, self.data, self.data_path)
         else:
-            self.rename(self.graph, self.destination.path)
+            yield from self.rename(self.graph, self.destination.path)
 
     def outcome(self) -> Saved:
         given, name = self.destination.given, self.destination.name
@@ -229,25 +258,25 @@ class _Save:
         beside = [os.path.join(os.path.dirname(given), os.path.basename(self.data_path))] if self.data_path else []
         return Saved((given, *beside), self.size, (*self.notes, *notes))
 
-    def replace_pair(self, bridge: str, graph: str, data: str, data_path: str) -> str:
+    def replace_pair(self, bridge: str, graph: str, data: str, data_path: str) -> Renames:
         """Two files cannot be replaced at once, so a graph that reads the temporary data stands in between."""
-        self.rename(bridge, self.destination.path, along_with=data)
+        yield from self.rename(bridge, self.destination.path, along_with=data)
         try:
             link = self.reserve(data_path)
             os.link(data, link)
-            self.rename_pair(graph, link, data_path)
+            yield from self.rename_pair(graph, link, data_path)
         except OSError as error:
             self.notes.append(
                 f"The weights are in {os.path.basename(data)}: linking their usual name failed ({error.strerror})."
             )
-            return data
-        self.temporary.add(data)
-        return data_path
+            self.data_path = data
+        else:
+            self.temporary.add(data)
 
-    def rename_pair(self, graph: str, data: str, data_path: str) -> None:
+    def rename_pair(self, graph: str, data: str, data_path: str) -> Renames:
         """The data goes first, and is removed again if the graph cannot follow."""
-        self.rename(data, data_path)
-        self.rename(graph, self.destination.path, along_with=data_path)
+        yield from self.rename(data, data_path)
+        yield from self.rename(graph, self.destination.path, along_with=data_path)
 
     def reserve(self, path: str) -> str:
         temporary = temporary_name(path)
@@ -257,17 +286,19 @@ class _Save:
     def write(self, path: str, contents: Callable[[int, Callable[[int], object]], None], size: int) -> str:
         """Write a temporary file that is to replace `path`, with the permissions of the file that is there."""
         temporary = self.reserve(path)
-        with open(temporary, "xb", buffering=0) as file:
+        with ExitStack() as opened:
+            file = opened.enter_context(open(temporary, "xb", buffering=0))
             with suppress(OSError):
                 if stat.S_ISREG(mode := os.lstat(path).st_mode):
                     os.chmod(temporary, stat.S_IMODE(mode))
             contents(system.handle(file), lambda done: self.progress(done, size))
             self.progress(size, size)
             if self.is_durable:
-                system.sync(file.fileno())
+                opened.pop_all()
+                self.syncs.add(file, self.destination.given)
         return temporary
 
-    def rename(self, temporary: str, path: str, along_with: str | None = None) -> None:
+    def rename(self, temporary: str, path: str, along_with: str | None = None) -> Renames:
         """`along_with` is the data that the file reads. No exception may find it temporary once that is in place."""
         data = {along_with} if along_with else set()
         self.temporary -= data
@@ -277,7 +308,4 @@ class _Save:
             self.temporary |= data
             raise
         self.temporary.discard(temporary)
-        if self.is_durable:
-            # Some file systems cannot sync a folder, and by now the new model is in place.
-            with suppress(OSError):
-                system.sync_folder(self.destination.folder)
+        yield

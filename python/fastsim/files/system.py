@@ -75,11 +75,13 @@ def as_stored(path: str) -> str:
     if not name:
         return path
     folder = as_stored(folder)
-    if name.swapcase() != name and all(os.path.lexists(os.path.join(folder, it)) for it in (name.swapcase(), name)):
+    path, swapped = os.path.join(folder, name), name.swapcase()
+    if swapped != name and os.path.lexists(path.removesuffix(name) + swapped) and os.path.lexists(path):
         with suppress(OSError):
             if name not in (names := os.listdir(folder)):
-                name = next((stored for stored in names if stored.casefold() == name.casefold()), name)
-    return os.path.join(folder, name)
+                stored = next((stored for stored in names if stored.casefold() == name.casefold()), name)
+                return os.path.join(folder, stored)
+    return path
 
 
 def open_to_read(path: str) -> BinaryIO:

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 
 from fastsim.errors import ModelError, OptionError, SaveError
 from fastsim.files import system, tree
-from fastsim.files.destination import Destination, data_of, entry, models_in
+from fastsim.files.destination import Destination, Readers, entry, models_in
 from fastsim.files.loading import is_within
 from fastsim.files.saving import Transaction
 from fastsim.folders.contents import Contents, beside, updated_configs
@@ -48,7 +48,7 @@ class Mirror:
             others = [name for name in others if name in reused and os.path.islink(contents.path(name))]
         folders = {os.path.dirname(self.target(name)) for name in (*models, *others)}
         with tree.making_folders(sorted(folders)), Transaction() as transaction:
-            neighbours = [model for folder in folders for model in models_in(folder)]
+            neighbours = Readers(model for folder in folders for model in models_in(folder))
             lasting = {name: contents.lasting_name(name) for name in models if name in contents.locations}
             reserved, written = set(map(self._entry, staying)), {}
             # Those that keep the name of their data file choose first.
@@ -76,26 +76,23 @@ class Mirror:
         self,
         names: list[str],
         models: Iterable[str],
-        neighbours: list[str],
+        neighbours: Readers,
         transaction: Transaction,
         observer: Observer,
     ) -> None:
         """A copy may replace the weights of a model that is replaced too, but not of one that stays."""
-        readers = {model: data_of(model) for model in neighbours}
-        leaving = set(map(self._entry, (*models, *names)))
-        weights = set().union(*readers.values())
-        spared = set().union(*(read for model, read in readers.items() if entry(model) not in leaving))
+        leaving = set(map(self._entry, (*models, *names))) if names else set()
         for name in names:
             observer.stage(f"Copying {name}")
             source, target = os.path.join(self.folder, name), self.target(name)
             if not os.path.isfile(source):
                 cause = "it is not a regular file" if os.path.exists(source) else "it is a link that leads nowhere"
                 raise ModelError(f"cannot read {source}: {cause}")
-            if system.real_path(target) in weights and os.path.isfile(target):
+            if os.path.isfile(target) and (readers := neighbours.by_data.get(system.real_path(target))):
                 is_same = filecmp.cmp(source, target, shallow=False)
                 if is_same and not os.path.islink(target):
                     continue
-                if not is_same and system.real_path(target) in spared:
+                if not is_same and not leaving.issuperset(map(entry, readers)):
                     raise SaveError(f"cannot write {target}: a model keeps other weights there")
             transaction.stage_copy(source, target)
 

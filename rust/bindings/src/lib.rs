@@ -4,6 +4,7 @@
 mod errors;
 mod host;
 mod options;
+mod protos;
 mod records;
 
 use std::collections::HashMap;
@@ -16,6 +17,7 @@ use fastsim_core::proto::{self, Placement};
 use fastsim_core::weights::{Layout, Source, cancellable};
 use fastsim_core::{Error, Simplified};
 use host::{PythonHost, check_signals};
+use protos::{Detached, Loan};
 use pyo3::prelude::*;
 use pyo3::pybacked::PyBackedBytes;
 use pyo3::types::PyBytes;
@@ -54,11 +56,19 @@ struct Model {
 #[pymethods]
 impl Model {
     #[new]
-    #[pyo3(signature = (source, request, host, *, rewrite = true))]
-    fn new(py: Python, source: Input, request: &Bound<PyAny>, host: Py<PyAny>, rewrite: bool) -> PyResult<Self> {
+    #[pyo3(signature = (source, request, host, *, rewrite = true, loans = None))]
+    fn new(
+        py: Python,
+        source: Input,
+        request: &Bound<PyAny>,
+        host: Py<PyAny>,
+        rewrite: bool,
+        loans: Option<HashMap<u64, Py<Loan>>>,
+    ) -> PyResult<Self> {
         let (options, host) = (options::read(request)?, PythonHost::new(host));
+        let lent: Vec<_> = loans.into_iter().flatten().map(|(offset, loan)| (offset, loan.get().data())).collect();
         detached(py, || {
-            let decoded = proto::decode(source.open()?, &host)?;
+            let decoded = proto::decode_with(source.open()?, lent, &host)?;
             let (sources, input_bytes) = (decoded.sources.clone(), decoded.stored_bytes);
             let simplified = if rewrite {
                 fastsim_core::simplify(decoded, &options, &host)
@@ -103,6 +113,17 @@ impl Model {
         };
         detached(py, || Ok(Encoded(proto::encode(&self.simplified.model, &placement))))
     }
+
+    fn detach(&self, py: Python) -> PyResult<(Encoded, Detached)> {
+        detached(py, || {
+            let mut encoded = proto::encode(&self.simplified.model, &Placement::Detached);
+            if encoded.model_file.size() > proto::MAX_MESSAGE_BYTES {
+                encoded = proto::encode(&self.simplified.model, &Placement::Indexed);
+            }
+            let weights = Detached::new(std::mem::take(&mut encoded.indexed));
+            Ok((Encoded(encoded), weights))
+        })
+    }
 }
 
 #[pyclass(frozen, module = "fastsim._core")]
@@ -136,9 +157,7 @@ impl Encoded {
 
     fn read_weight<'py>(&self, py: Python<'py>, index: usize) -> PyResult<Bound<'py, PyBytes>> {
         let data = self.0.indexed.get(index).ok_or_else(|| pyo3::exceptions::PyIndexError::new_err(index))?;
-        PyBytes::new_with(py, data.size() as usize, |buffer| {
-            detached(py, || cancellable(check_signals, || data.read_at(0, buffer)))
-        })
+        protos::read(py, data)
     }
 }
 
@@ -174,6 +193,8 @@ fn rules() -> Vec<Rule> {
 
 #[pymodule]
 mod _core {
+    #[pymodule_export]
+    use super::protos::{Detached, Loan};
     #[pymodule_export]
     use super::records::{Explanation, NodeSummary, Port, Report, Rule, Step};
     #[pymodule_export]

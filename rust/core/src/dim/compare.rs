@@ -1,7 +1,7 @@
 //! Comparisons, and the operations that choose among their operands.
 
-use super::Dim;
 use super::polynomial::{Atom, Function};
+use super::{Dim, MAX_SIZE};
 
 /// How many atoms in a row a proof may split into cases.
 const PROOF_DEPTH: u32 = 4;
@@ -9,7 +9,20 @@ const PROOF_DEPTH: u32 = 4;
 impl Dim {
     /// Whether `self <= other` in every run.
     pub fn is_at_most(&self, other: &Self) -> bool {
-        self.bounds().max < other.bounds().min || self == other || (other - self).is_nonnegative_within(PROOF_DEPTH)
+        let (ours, theirs) = (self.bounds(), other.bounds());
+        if ours.max < theirs.min || self == other {
+            return true;
+        }
+        // Against a number, the bounds say all that is known of a dim that has no cases.
+        let is_number = |dim: &Self| dim.fixed().is_some_and(|number| (-MAX_SIZE..MAX_SIZE).contains(&number));
+        if (is_number(self) && !other.has_cases()) || (is_number(other) && !self.has_cases()) {
+            return ours.max <= theirs.min;
+        }
+        ours.min <= theirs.max && (other - self).is_nonnegative_within(PROOF_DEPTH)
+    }
+
+    fn has_cases(&self) -> bool {
+        self.fixed().is_none() && self.terms().iter().any(|term| matches!(term.factors[..], [Atom::Apply(..)]))
     }
 
     pub fn is_nonnegative(&self) -> bool {
@@ -22,18 +35,20 @@ impl Dim {
 
     /// Whether `self < other`: always, never, or `None` if that is not known.
     pub fn less_than(&self, other: &Self) -> Option<bool> {
-        if other.is_at_most(self) {
-            Some(false)
-        } else {
-            (self.bounds().max < other.bounds().min || (self + 1).is_at_most(other)).then_some(true)
-        }
+        if other.is_at_most(self) { Some(false) } else { self.is_below(other).then_some(true) }
+    }
+
+    fn is_below(&self, other: &Self) -> bool {
+        let (ours, theirs) = (self.bounds(), other.bounds());
+        ours.max < theirs.min || (ours.min < theirs.max && (self + 1).is_at_most(other))
     }
 
     pub fn equals(&self, other: &Self) -> Option<bool> {
         if self == other || self.fixed().and(other.fixed()).is_some() {
             return Some(self == other);
         }
-        (self.less_than(other) == Some(true) || other.less_than(self) == Some(true)).then_some(false)
+        let is_less = |a: &Self, b: &Self| a.is_below(b) && !b.is_at_most(a);
+        (is_less(self, other) || is_less(other, self)).then_some(false)
     }
 
     fn is_nonnegative_within(&self, depth: u32) -> bool {

@@ -19,7 +19,7 @@ use std::ops::{Add, Mul, Neg, Sub};
 use std::sync::Arc;
 
 pub use bounds::Bounds;
-use polynomial::{Atom, Polynomial, Term};
+use polynomial::{Atom, Polynomial};
 pub use symbol::Symbol;
 
 /// The largest size that any axis is assumed to have.
@@ -134,8 +134,9 @@ impl Dim {
             _ if self.is_opaque() || other.is_opaque() => Self::opaque(),
             _ => {
                 let (ours, theirs) = (self.terms(), other.terms());
-                let terms: Option<Vec<Term>> = ours.iter().flat_map(|a| theirs.iter().map(|b| a.times(b))).collect();
-                terms.map_or_else(Self::opaque, Self::from_terms).within(self.bounds() * other.bounds())
+                let mut terms = Vec::with_capacity(ours.len() * theirs.len());
+                let fits = ours.iter().all(|a| theirs.iter().all(|b| a.times(b).map(|it| terms.push(it)).is_some()));
+                if fits { Self::from_terms(terms) } else { Self::opaque() }.within(self.bounds() * other.bounds())
             }
         }
     }

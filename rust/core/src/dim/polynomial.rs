@@ -41,7 +41,7 @@ pub(super) struct Term {
 }
 
 /// Only the terms take part in comparisons: the bounds also hold what is known about this one occurrence.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(super) struct Polynomial {
     terms: Vec<Term>,
     bounds: Bounds,
@@ -104,7 +104,8 @@ impl Atom {
 
 impl Term {
     pub fn times(&self, other: &Self) -> Option<Self> {
-        let mut factors: SmallVec<_> = self.factors.iter().chain(&other.factors).cloned().collect();
+        let mut factors = SmallVec::new();
+        self.factors.iter().chain(&other.factors).for_each(|factor| factors.push(factor.clone()));
         factors.sort_unstable();
         Some(Self { factors, coefficient: self.coefficient.checked_mul(other.coefficient)? })
     }
@@ -143,14 +144,14 @@ impl Dim {
         Self::from_terms(self.terms().iter().map(term).collect())
     }
 
-    pub(super) fn within(self, known: Bounds) -> Self {
-        match &self.0 {
-            Form::Varying(polynomial) if !known.contains(polynomial.bounds) && !self.is_opaque() => {
-                let (terms, bounds) = (polynomial.terms.clone(), polynomial.bounds.intersection(known));
-                Self(Form::Varying(Arc::new(Polynomial { terms, bounds, complexity: polynomial.complexity })))
-            }
-            _ => self,
+    pub(super) fn within(mut self, known: Bounds) -> Self {
+        if !known.contains(self.bounds())
+            && !self.is_opaque()
+            && let Form::Varying(polynomial) = &mut self.0
+        {
+            Arc::make_mut(polynomial).bounds = polynomial.bounds.intersection(known);
         }
+        self
     }
 
     pub(super) fn terms(&self) -> Cow<'_, [Term]> {
@@ -188,17 +189,19 @@ impl Dim {
         Self::from_terms(vec![Term { factors: smallvec![atom], coefficient: 1 }])
     }
 
-    pub(super) fn from_terms(mut unsorted: Vec<Term>) -> Self {
-        unsorted.sort_unstable();
-        let mut terms: Vec<Term> = Vec::with_capacity(unsorted.len());
-        for term in unsorted {
-            match terms.last_mut() {
-                Some(last) if last.factors == term.factors => match last.coefficient.checked_add(term.coefficient) {
-                    Some(sum) => last.coefficient = sum,
-                    None => return Self::opaque(),
-                },
-                _ => terms.push(term),
+    pub(super) fn from_terms(mut terms: Vec<Term>) -> Self {
+        terms.sort_unstable();
+        let mut overflows = false;
+        terms.dedup_by(|term, first| {
+            let is_like = term.factors == first.factors;
+            if is_like {
+                let (sum, wrapped) = first.coefficient.overflowing_add(term.coefficient);
+                (first.coefficient, overflows) = (sum, overflows | wrapped);
             }
+            is_like
+        });
+        if overflows {
+            return Self::opaque();
         }
         terms.retain(|term| term.coefficient != 0);
         if terms.iter().all(|term| term.factors.is_empty()) {

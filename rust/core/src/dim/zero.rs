@@ -20,7 +20,7 @@ impl Dim {
 
     /// Whether this is nonzero in every run in which all of `others` are.
     pub fn is_nonzero_if(&self, others: &[Self]) -> bool {
-        if self.is_nonzero() || others.contains(self) {
+        if others.contains(self) || self.is_nonzero() {
             return true;
         }
         let given: Vec<Self> = others.iter().flat_map(Self::factors).collect();

@@ -72,7 +72,12 @@ pub fn runs(node: Node, earlier: &[Shape], result: &[i64], integers: &dyn Fn(usi
 }
 
 pub fn broadcast<T: Clone>(elements: &[T], dims: &[i64], result: &[i64]) -> Vec<T> {
-    View::broadcast(dims, result).ranges().flat_map(|range| &elements[range]).cloned().collect()
+    if let [only] = elements {
+        return vec![only.clone(); count(result)];
+    }
+    let mut spread = Vec::with_capacity(count(result));
+    View::broadcast(dims, result).ranges().for_each(|range| spread.extend_from_slice(&elements[range]));
+    spread
 }
 
 fn count(dims: &[i64]) -> usize {
@@ -106,6 +111,13 @@ impl View {
     fn ranges(mut self) -> impl Iterator<Item = Range<usize>> {
         let count: i64 = self.axes.iter().map(|&(size, _)| size).product();
         self.axes.retain(|&(size, _)| size > 1);
+        self.axes.dedup_by(|(size, stride), outer| {
+            let is_continued = outer.1 == *size * *stride;
+            if is_continued {
+                *outer = (outer.0 * *size, *stride);
+            }
+            is_continued
+        });
         let mut length = 1;
         while let Some((size, _)) = self.axes.pop_if(|&mut (_, stride)| stride == length) {
             length *= size;

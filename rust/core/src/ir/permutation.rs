@@ -2,11 +2,18 @@
 
 use std::ops::Deref;
 
-use smallvec::SmallVec;
+use smallvec::{SmallVec, smallvec};
 
 /// As in Transpose: axis `i` of the result is axis `self[i]` of the operand.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Debug, PartialEq, Eq, Hash)]
 pub struct Permutation(SmallVec<[usize; 6]>);
+
+/// The derived one would go axis by axis.
+impl Clone for Permutation {
+    fn clone(&self) -> Self {
+        Self(SmallVec::from_slice(self))
+    }
+}
 
 impl Deref for Permutation {
     type Target = [usize];
@@ -25,9 +32,15 @@ impl FromIterator<usize> for Permutation {
 impl Permutation {
     /// `None` unless `axes` holds each of `0..axes.len()` once.
     pub fn parse(axes: &[i64]) -> Option<Self> {
-        let mut sorted: SmallVec<[i64; 6]> = axes.into();
-        sorted.sort_unstable();
-        sorted.into_iter().eq(0..axes.len() as i64).then(|| axes.iter().map(|&axis| axis as usize).collect())
+        let (mut parsed, mut is_seen) =
+            (Self(smallvec![0; axes.len()]), SmallVec::<[bool; 16]>::from_elem(false, axes.len()));
+        for (place, &axis) in parsed.0.iter_mut().zip(axes) {
+            *place = usize::try_from(axis).ok()?;
+            if std::mem::replace(is_seen.get_mut(*place)?, true) {
+                return None;
+            }
+        }
+        Some(parsed)
     }
 
     pub fn to_attribute(&self) -> Vec<i64> {

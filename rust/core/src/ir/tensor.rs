@@ -58,10 +58,14 @@ impl Number {
     }
 
     /// `None` for a type that is not a [`DType::is_float`] and has no [`DType::integer_range`].
+    #[inline]
     pub fn decode(dtype: DType, bytes: &[u8]) -> Option<Self> {
-        let mut padded = [0; 8];
-        padded.get_mut(..bytes.len())?.copy_from_slice(bytes);
-        let bits = u64::from_le_bytes(padded);
+        let bits = match *bytes {
+            [a] => a.into(),
+            [a, b] => u16::from_le_bytes([a, b]).into(),
+            [a, b, c, d] => u32::from_le_bytes([a, b, c, d]).into(),
+            _ => u64::from_le_bytes(bytes.try_into().ok()?),
+        };
         Some(match dtype {
             DType::F16 => Self::Float(f16::from_bits(bits as u16).into()),
             DType::BF16 => Self::Float(bf16::from_bits(bits as u16).into()),
@@ -171,7 +175,11 @@ impl Tensor {
     fn decode(&self, bytes: &[u8]) -> Known<Vec<Number>> {
         let unreadable = Reason("a constant's type is not an ordinary number");
         let elements = bytes.chunks_exact(self.dtype().width().ok_or(unreadable)?);
-        elements.map(|element| Number::decode(self.dtype(), element).ok_or(unreadable)).collect()
+        let mut numbers = Vec::with_capacity(elements.len());
+        for element in elements {
+            numbers.push(Number::decode(self.dtype(), element).ok_or(unreadable)?);
+        }
+        Ok(numbers)
     }
 
     /// At most `count` elements, which is all that is read.
@@ -198,7 +206,7 @@ impl Tensor {
         // A look at the last element spares reading a whole piece of an ordinary weight.
         let mut last = first.to_vec();
         data.read_at(data.size() - first.len() as u64, &mut last).ok()?;
-        let is_uniform = |_, piece: &[u8]| Ok(piece.chunks_exact(first.len()).all(|element| element == first));
+        let is_uniform = |_, piece: &[u8]| Ok(piece.strip_prefix(&*first).is_some_and(|rest| piece.starts_with(rest)));
         (last == first && data.all(is_uniform).ok()?).then(|| Number::decode(self.dtype(), first))?
     }
 

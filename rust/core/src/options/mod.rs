@@ -1,6 +1,7 @@
 //! What the user asks for.
 
 mod exclusions;
+mod patterns;
 
 use std::fmt;
 

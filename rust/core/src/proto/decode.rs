@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use bstr::ByteSlice;
 use indexmap::IndexMap;
+use rustc_hash::FxHashMap;
 
 use super::bindings::Bindings;
 use super::duplicates::{self, Duplicates};
@@ -14,7 +15,7 @@ use crate::ir::{
     Declaration, Definition, Foreign, Function, Graph, Label, MAX_NESTING, Model, Name, NodeId, OpsetImport, ScopeId,
     Tensor, ValueId,
 };
-use crate::weights::Source;
+use crate::weights::{Data, Source};
 use crate::{Host, Isolated, Result};
 
 pub struct Decoded {
@@ -26,9 +27,20 @@ pub struct Decoded {
 }
 
 pub fn decode(source: Arc<Source>, host: &dyn Host) -> Result<Decoded> {
+    decode_with(source, [], host)
+}
+
+/// Each of `left_out` is the `raw_data` of a tensor that has an empty one at that offset of the file.
+pub fn decode_with(
+    source: Arc<Source>,
+    left_out: impl IntoIterator<Item = (u64, Data)>,
+    host: &dyn Host,
+) -> Result<Decoded> {
     let mut decoder = Decoder::new(source.clone(), host, true)?;
+    decoder.left_out.extend(left_out);
+    let model_bytes = source.size()? + decoder.left_out.values().map(Data::size).sum::<u64>();
     let model = decoder.model()?;
-    let stored_bytes = source.size()? + decoder.data_files.values().map(|(_, size)| size).sum::<u64>();
+    let stored_bytes = model_bytes + decoder.data_files.values().map(|(_, size)| size).sum::<u64>();
     let sources = std::iter::once(source).chain(decoder.data_files.into_values().map(|(file, _)| file)).collect();
     Ok(Decoded { model, sources, stored_bytes })
 }
@@ -48,6 +60,8 @@ pub(super) struct Decoder<'h> {
     frames: Vec<Frame>,
     /// Each with its size.
     pub data_files: IndexMap<Name, (Arc<Source>, u64)>,
+    /// See [`decode_with`].
+    pub left_out: FxHashMap<u64, Data>,
     /// If not, external tensors are placeholders.
     pub opens_data: bool,
     /// The tensors that came from data files, which the small ones no longer show.
@@ -77,8 +91,8 @@ struct Parts {
 
 impl<'h> Decoder<'h> {
     fn new(source: Arc<Source>, host: &'h dyn Host, opens_data: bool) -> Result<Self> {
-        let (reader, (graph, frames, data_files)) = (Reader::new(source)?, Default::default());
-        Ok(Self { reader, host, graph, opset: 0, frames, data_files, opens_data, external: Vec::new() })
+        let (reader, (graph, frames, data_files, left_out)) = (Reader::new(source)?, Default::default());
+        Ok(Self { reader, host, graph, opset: 0, frames, data_files, left_out, opens_data, external: Vec::new() })
     }
 
     fn model(&mut self) -> Result<Model> {

@@ -38,7 +38,11 @@ impl Decoder<'_> {
                 node::OP_TYPE => name = self.reader.name(&field)?,
                 node::DOMAIN => domain = self.reader.domain(&field)?,
                 node::OVERLOAD => overload = self.reader.name(&field)?,
-                node::ATTRIBUTE => attributes.push(self.attribute(field.message()?)?),
+                node::ATTRIBUTE => {
+                    // Most nodes that have any have one.
+                    attributes.reserve_exact(usize::from(attributes.is_empty()));
+                    attributes.push(self.attribute(field.message()?)?);
+                }
                 _ => self.reader.keep(&field, &mut label.unmodelled)?,
             }
         }

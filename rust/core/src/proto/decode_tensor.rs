@@ -97,6 +97,9 @@ impl Decoder<'_> {
                 data
             }));
         }
+        if let Some(data) = holders.raw.as_ref().and_then(|raw| self.left_out.remove(&raw.start)) {
+            return Ok(Elements::Raw(data));
+        }
         let typed = match (holders.raw, holders.typed) {
             (Some(raw), None) => return self.inline(raw).map(Elements::Raw),
             (Some(raw), _) if !raw.is_empty() => return self.inline(raw).map(Elements::Raw),

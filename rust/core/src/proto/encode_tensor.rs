@@ -24,6 +24,8 @@ pub enum Placement {
     Reused(FxHashMap<Name, Name>),
     /// Nowhere: a tensor's offset is its index in [`super::Encoded::indexed`].
     Indexed,
+    /// The same, but only for tensors that would have `raw_data`. Filling that in gives the model of `Inline`.
+    Detached,
 }
 
 pub(super) struct Weights<'a> {
@@ -56,7 +58,7 @@ impl<'a> Weights<'a> {
                 let span = data.in_data_file()?;
                 Some((locations.get(span.source.location()?)?, span.offset))
             }
-            Placement::Indexed => {
+            Placement::Indexed | Placement::Detached => {
                 self.indexed.push(data.clone());
                 Some((INDEXED_LOCATION, self.indexed.len() as u64 - 1))
             }
@@ -66,7 +68,9 @@ impl<'a> Weights<'a> {
 
 impl Encoder<'_> {
     pub fn tensor(&mut self, number: u32, name: &[u8], value: &Tensor) {
-        let data = value.data().ok().filter(|_| !value.is_small());
+        let stays =
+            matches!((self.weights.placement, value.elements()), (Placement::Detached, Elements::Compact { .. }));
+        let data = value.data().ok().filter(|_| !value.is_small() && !stays);
         let external =
             data.and_then(|data| self.weights.place(data).map(|(location, offset)| (location, offset, data.size())));
         self.tensor_at(number, name, value, external);

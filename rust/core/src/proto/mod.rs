@@ -21,7 +21,7 @@ pub mod sharding;
 mod writer;
 
 pub use declaration::container_type;
-pub use decode::{Decoded, decode, decode_without_data};
+pub use decode::{Decoded, decode, decode_with, decode_without_data};
 pub use encode::{encode, metadata_entry};
 pub use encode_tensor::Placement;
 pub use locations::data_locations;

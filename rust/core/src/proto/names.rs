@@ -4,7 +4,7 @@ use std::borrow::Cow;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use crate::ir::{Name, Node, NodeId, Scope, Value, ValueId};
+use crate::ir::{Name, Node, NodeId, Scope, Value, ValueId, suffixed};
 
 pub enum Names {
     /// The labels, but for those that had to change.
@@ -43,10 +43,22 @@ impl Names {
     }
 }
 
+/// The names of one scope.
+struct Level<'g> {
+    labels: FxHashSet<&'g Name>,
+    made: FxHashSet<Name>,
+}
+
+impl Level<'_> {
+    fn has(&self, name: &Name) -> bool {
+        self.labels.contains(name) || self.made.contains(name)
+    }
+}
+
 #[derive(Default)]
 struct Namer<'g> {
     /// The names of the scope being named and of those around it. Sibling scopes may share names.
-    visible: Vec<FxHashSet<Cow<'g, [u8]>>>,
+    visible: Vec<Level<'g>>,
     /// The last suffix given to each stem.
     suffixes: FxHashMap<&'g Name, u64>,
     values: FxHashMap<ValueId, Name>,
@@ -64,7 +76,7 @@ impl<'g> Namer<'g> {
         // The interface comes first, and older values before those that rewrites have added.
         let mut values: Vec<_> =
             scope.values().map(|value| (!value.is_input() && !value.is_output(), value.id, value.name())).collect();
-        values.sort_by_key(|&(is_inner, id, _)| (is_inner, id));
+        values.sort_unstable_by_key(|&(is_inner, id, _)| (is_inner, id));
         let renamed = self.claim(values.into_iter().map(|(_, id, name)| (id, name)).collect());
         self.values.extend(renamed);
         scope.nodes().flat_map(Node::subgraphs).for_each(|subgraph| self.scope(subgraph));
@@ -73,21 +85,22 @@ impl<'g> Namer<'g> {
 
     /// Opens a level of names. Each goes to the first who wants it; the others are returned with new ones.
     fn claim<Id>(&mut self, mut wishes: Vec<(Id, &'g Name)>) -> Vec<(Id, Name)> {
-        let mut level = FxHashSet::with_capacity_and_hasher(wishes.len(), Default::default());
-        let mut take =
-            |name: Cow<'g, [u8]>| !self.visible.iter().any(|outer| outer.contains(&name)) && level.insert(name);
-        wishes.retain(|(_, name)| !take(Cow::Borrowed(name)));
+        let labels = FxHashSet::with_capacity_and_hasher(wishes.len(), Default::default());
+        let mut level = Level { labels, made: FxHashSet::default() };
+        let is_visible = |name: &Name| self.visible.iter().any(|outer| outer.has(name));
+        wishes.retain(|(_, name)| is_visible(name) || !level.labels.insert(name));
         let mut renamed = Vec::new();
         for (id, stem) in wishes {
             let suffix = self.suffixes.entry(stem).or_default();
             let name = loop {
                 *suffix += 1;
-                let candidate = [stem, format!("_{suffix}").as_bytes()].concat();
-                if take(Cow::Owned(candidate.clone())) {
+                let candidate = suffixed(stem, *suffix);
+                if !is_visible(&candidate) && !level.has(&candidate) {
                     break candidate;
                 }
             };
-            renamed.push((id, name.into()));
+            level.made.insert(name.clone());
+            renamed.push((id, name));
         }
         self.visible.push(level);
         renamed

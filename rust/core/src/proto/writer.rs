@@ -2,7 +2,7 @@
 
 use smallvec::SmallVec;
 
-use crate::weights::{Data, Layout};
+use crate::weights::{Data, Layout, Source, Span};
 
 #[derive(Default)]
 pub struct Writer {
@@ -95,12 +95,16 @@ impl Writer {
 
     pub fn finish(self) -> Layout {
         let (mut layout, mut written) = (Layout::default(), 0);
+        let (end, source) = (self.bytes.len(), Source::memory(self.bytes));
+        let between = |start: usize, end: usize| {
+            Data::Stored(Span { source: source.clone(), offset: start as u64, length: (end - start) as u64 })
+        };
         for (position, data) in self.holes {
-            layout.append(Data::Memory(self.bytes[written..position].into()), 1);
+            layout.append(between(written, position), 1);
             layout.append(data, 1);
             written = position;
         }
-        layout.append(Data::Memory(self.bytes[written..].into()), 1);
+        layout.append(between(written, end), 1);
         layout
     }
 }

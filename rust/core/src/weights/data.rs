@@ -8,11 +8,18 @@ use std::sync::Arc;
 use xxhash_rust::xxh3::Xxh3;
 
 use super::platform;
-use super::{Derived, Span};
+use super::{Derived, Loan, Source, Span};
 use crate::Result;
 
 /// How much of a weight is held at once while it is scanned.
 const SCAN_BYTES: u64 = 4 << 20;
+pub(super) const SAMPLE_BYTES: u64 = 16;
+
+/// Where a weight of this size is sampled: at the start, in the middle and at the end.
+pub(super) fn sampled_offsets(size: u64) -> [u64; 3] {
+    let last = (size / SAMPLE_BYTES).saturating_sub(1);
+    [0, last / 2, last].map(|place| place * SAMPLE_BYTES)
+}
 
 #[derive(Clone)]
 pub enum Data {
@@ -34,6 +41,18 @@ impl<Recipe: Derived> From<Recipe> for Data {
 }
 
 impl Data {
+    pub fn lent(loan: Loan) -> Self {
+        Self::Stored(Span { offset: 0, length: loan.size(), source: Source::lent(loan) })
+    }
+
+    /// The loan, if this is all of it, unchanged.
+    pub fn loan(&self) -> Option<&Loan> {
+        match self {
+            Self::Stored(span) => span.source.as_loan().filter(|loan| loan.size() == span.length),
+            _ => None,
+        }
+    }
+
     /// The last step of the recipe, if it is of this kind.
     pub(super) fn derived<Recipe: Derived>(&self) -> Option<&Recipe> {
         if let Self::Derived(derived) = self { (&**derived as &dyn Any).downcast_ref() } else { None }
@@ -102,19 +121,17 @@ impl Data {
 
     /// A hash of a few bytes from the start, the middle and the end, which tells most weights apart.
     pub fn sample_hash(&self) -> Result<u64> {
-        const SAMPLE: u64 = 16;
         if let Self::Derived(derived) = self
             && !derived.is_worth_sampling()
         {
             return derived.base().sample_hash();
         }
-        if self.size() <= 16 * SAMPLE {
+        if self.size() <= 16 * SAMPLE_BYTES {
             return Ok(xxhash_rust::xxh3::xxh3_64(&self.read_all()?));
         }
-        let mut sample = [[0; SAMPLE as usize]; 3];
-        let last = self.size() / SAMPLE - 1;
-        for (place, buffer) in [0, last / 2, last].into_iter().zip(&mut sample) {
-            self.read_at(place * SAMPLE, buffer)?;
+        let mut sample = [[0; SAMPLE_BYTES as usize]; 3];
+        for (offset, buffer) in sampled_offsets(self.size()).into_iter().zip(&mut sample) {
+            self.read_at(offset, buffer)?;
         }
         Ok(xxhash_rust::xxh3::xxh3_64(sample.as_flattened()))
     }

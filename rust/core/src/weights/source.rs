@@ -8,7 +8,7 @@ use std::time::SystemTime;
 use bstr::{BStr, BString};
 
 use super::cancellation::{checkpoint, remember};
-use super::platform;
+use super::{Loan, platform};
 use crate::{Error, Result};
 
 /// A long read stops this often to look for an interrupt.
@@ -18,6 +18,7 @@ enum Backing {
     Memory(Box<dyn AsRef<[u8]> + Send + Sync>),
     /// With its size and modification time when it was opened.
     File(File, Option<Stamp>),
+    Lent(Loan),
 }
 
 type Stamp = (u64, SystemTime);
@@ -26,7 +27,7 @@ fn stamp(file: &File) -> Option<Stamp> {
     file.metadata().and_then(|metadata| Ok((metadata.len(), metadata.modified()?))).ok()
 }
 
-/// A model file, a data file or a buffer. Files are read and never mapped: mapped pages count as memory, and a
+/// A model file, a data file, a buffer or a loan. Files are read and never mapped: mapped pages count as memory, and a
 /// file that shrinks under a map kills the process.
 pub struct Source {
     backing: Backing,
@@ -42,6 +43,10 @@ impl Source {
     pub fn file(file: File, location: Option<BString>) -> Arc<Self> {
         let stamp = stamp(&file);
         Arc::new(Self { backing: Backing::File(file, stamp), location })
+    }
+
+    pub(super) fn lent(loan: Loan) -> Arc<Self> {
+        Arc::new(Self { backing: Backing::Lent(loan), location: None })
     }
 
     /// Fails if the file has been written to since it was opened. Being renamed or replaced does not count.
@@ -61,13 +66,18 @@ impl Source {
     pub fn as_file(&self) -> Option<&File> {
         match &self.backing {
             Backing::File(file, _) => Some(file),
-            Backing::Memory(_) => None,
+            _ => None,
         }
+    }
+
+    pub(super) fn as_loan(&self) -> Option<&Loan> {
+        if let Backing::Lent(loan) = &self.backing { Some(loan) } else { None }
     }
 
     pub fn size(&self) -> Result<u64> {
         match &self.backing {
             Backing::Memory(bytes) => Ok((**bytes).as_ref().len() as u64),
+            Backing::Lent(loan) => Ok(loan.size()),
             Backing::File(file, _) => file.metadata().map(|metadata| metadata.len()).map_err(|cause| self.error(cause)),
         }
     }
@@ -84,6 +94,7 @@ impl Source {
                 Ok(())
             }
             Backing::File(file, _) => platform::read_at(file, offset, buffer).map_err(|cause| self.error(cause)),
+            Backing::Lent(loan) => loan.read_at(offset, buffer).map_err(remember),
         }
     }
 

@@ -1,15 +1,15 @@
 //! A set of nodes that can take another layout together: growing it, and counting what that would gain.
 
 use indexmap::IndexMap;
-use rustc_hash::{FxBuildHasher, FxHashSet};
+use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
 
 use super::handlers::Handler;
 use crate::ir::{Known, Node, NodeId, Op, Permutation, Reason, User, Value, ValueId, matches};
 use crate::rewrite::Draft;
 
-/// The nodes that earlier regions have tried, with the permutation of their operands. Meeting one again would only
+/// The nodes that earlier regions have tried, by the permutation of their operands. Meeting one again would only
 /// find the same region, so the pass stays linear.
-pub type Tried = FxHashSet<(NodeId, Permutation)>;
+pub type Tried = FxHashMap<Permutation, FxHashSet<NodeId>>;
 
 #[derive(Default)]
 pub struct Region {
@@ -89,7 +89,7 @@ impl Region {
             return Ok(());
         }
         let Ok(draft) = handler.rewritten(&input, &output) else { return Ok(()) };
-        if !tried.insert((node.id, input.clone())) {
+        if !tried.entry(input.clone()).or_default().insert(node.id) {
             return Err(Reason::NO_MATCH);
         }
         self.nodes.insert(node.id, (draft, (0..node.input_slots().len()).map(|slot| handler.permutes(slot)).collect()));
