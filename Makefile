@@ -64,6 +64,8 @@ bench: release
 	"$(BIN)/pip" install --quiet --group bench
 	"$(BIN)/python" -m benches.compare $(MODELS)
 	"$(BIN)/python" -m benches.conversions $(MODELS)
+	"$(BIN)/python" -m benches.features $(MODELS)
+	"$(BIN)/python" -m benches.many
 	"$(BIN)/python" -m benches.importers $(PINNED)
 	"$(BIN)/python" -m benches.results
 	"$(BIN)/python" -m benches.folds

@@ -13,7 +13,7 @@ from typing import TypeAlias
 from benches.measure import FASTSIM, Figures, Run, measure, summarize
 from fastsim import _core
 
-# Given an empty folder for what it writes.
+# Given an empty folder for what it writes. To have only a part of it timed, it writes the file `seconds` there.
 Command: TypeAlias = Callable[[Path], Sequence[str | Path]]
 
 FOLDER = Path("build", "bench")
@@ -59,7 +59,8 @@ def race(commands: Mapping[str, Command], runs: int, beside: Path) -> dict[str, 
 
     def once(name: str) -> Run:
         with tempfile.TemporaryDirectory(dir=beside.parent) as folder:
-            return measure(commands[name](Path(folder)))
+            run, own = measure(commands[name](Path(folder))), Path(folder, "seconds")
+            return run._replace(seconds=float(own.read_text())) if own.exists() else run
 
     names = list(commands)
     once(names[0])

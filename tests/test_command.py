@@ -11,7 +11,7 @@ import onnx
 import pytest
 
 import fastsim
-from fastsim.cli import main
+from fastsim.cli import _parse, main
 from fastsim.runtime.host import Host
 from harness import build
 
@@ -300,7 +300,19 @@ def test_an_ordinary_run_imports_nothing_slow(more):
     imported = set(done.stdout.splitlines()[-1].split())
     assert "fastsim.run" in imported
     assert not imported & {"onnx", "onnxruntime", "numpy", "rich", "pathlib", "dataclasses", "json"}
-    assert ("fastsim.compat" in imported) == bool(more)
+    assert ("fastsim.compat" in imported) == ("argparse" in imported) == bool(more)
+
+
+@pytest.mark.parametrize("paths", [["in.onnx"], ["in.onnx", "out.onnx"]])
+def test_paths_alone_mean_the_same_without_the_parser(paths):
+    assert _parse(paths) == _parse(["--", *paths])
+
+
+@pytest.mark.skipif(sys.version_info >= (3, 14), reason="annotations are compiled lazily")
+def test_an_ordinary_run_compiles_no_annotation():
+    """The first takes milliseconds. A `NamedTuple` does it under `from __future__ import annotations`."""
+    done = in_new_process("plain.onnx out.onnx", "import typing; typing.ForwardRef.__init__ = None")
+    assert done.returncode == 0, done.stderr
 
 
 WITHOUT_RUNTIME = "sys.modules['onnxruntime'] = None"

@@ -1,7 +1,5 @@
 """The public functions, and the run that they share with the command."""
 
-from __future__ import annotations
-
 import os
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -18,7 +16,7 @@ if TYPE_CHECKING:
     from typing_extensions import Unpack
 
 
-def simplify(model: GivenModel, output: Path | None = None, **options: Unpack[Options]) -> Result:
+def simplify(model: GivenModel, output: Path | None = None, **options: "Unpack[Options]") -> Result:
     """Simplify an ONNX model, and save it if `output` is given. The input is never changed, unless it is `output`.
 
     Raises:

@@ -1,7 +1,5 @@
 """What a run did: as a value, as a table and as JSON."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, Literal, NamedTuple, TypeVar
 
@@ -114,7 +112,7 @@ class Report(NamedTuple):
     warnings: tuple[str, ...]
     files: tuple[str, ...]
     """What the last save wrote."""
-    models: Mapping[str, Report] = {}
+    models: Mapping[str, "Report"] = {}
     """For a folder, each model's own report by its path. The other fields then hold the totals."""
 
     def __str__(self) -> str:

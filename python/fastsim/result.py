@@ -1,7 +1,5 @@
 """A simplified model that has not been written anywhere yet."""
 
-from __future__ import annotations
-
 import os
 from contextlib import suppress
 from typing import TYPE_CHECKING, NamedTuple
@@ -55,7 +53,7 @@ class Result:
             transaction.stage(self._model, destination, request, progress)
             (self._saved,) = transaction.commit()
 
-    def to_proto(self) -> onnx.ModelProto:
+    def to_proto(self) -> "onnx.ModelProto":
         """A new `ModelProto`, with all its weights loaded."""
         from fastsim.files.protos import Unfilled
 
@@ -63,7 +61,7 @@ class Result:
         self._model.ensure_unchanged()
         return proto
 
-    def _into_proto(self) -> onnx.ModelProto:
+    def _into_proto(self) -> "onnx.ModelProto":
         """The last use of a result, so that each weight that was fetched from a `ModelProto` is freed as it goes."""
         from fastsim.files.protos import Unfilled
 

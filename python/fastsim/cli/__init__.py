@@ -1,14 +1,15 @@
 """The `fastsim` command."""
 
-import argparse
 import gc
 import os
+import sys
 from collections.abc import Sequence
 from contextlib import closing
+from typing import NamedTuple
 
 from fastsim import _core
 from fastsim.api import carry_out
-from fastsim.cli import arguments, terminal
+from fastsim.cli import terminal
 from fastsim.errors import CheckError, FastsimError, OptionError, SaveError
 from fastsim.files import reports, system
 from fastsim.options import Request
@@ -16,6 +17,17 @@ from fastsim.report import lines
 from fastsim.text import printable
 
 DONE, FAILED, USAGE, CHECK_FAILED, UNCHECKED, INTERRUPTED = 0, 1, 2, 3, 4, 130
+
+
+class _Command(NamedTuple):
+    """What a command line says beside the request."""
+
+    input: str
+    output: str | None = None
+    list_rules: bool = False
+    json: str | None = None
+    quiet: bool = False
+    verbose: int = 0
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -54,7 +66,13 @@ def _abandon_workers() -> None:
         os._exit(INTERRUPTED)
 
 
-def _parse(argv: Sequence[str] | None) -> tuple[argparse.Namespace, Request]:
+def _parse(argv: Sequence[str] | None) -> tuple[_Command, Request]:
+    words = sys.argv[1:] if argv is None else argv
+    if len(words) in (1, 2) and not any(word.startswith("-") for word in words):
+        # Importing argparse and telling it the options would be a tenth of a small model's run.
+        return _Command(words[0], next(iter(words[1:]), None)), Request(is_command=True)
+    from fastsim.cli import arguments
+
     parser = arguments.parser()
     options, left_over = parser.parse_known_intermixed_args(argv)
     if options.input is None and not options.list_rules:
@@ -62,8 +80,10 @@ def _parse(argv: Sequence[str] | None) -> tuple[argparse.Namespace, Request]:
     if left_over:
         from fastsim.cli import like_onnxsim
 
-        return like_onnxsim.parse(argv)
-    return options, arguments.to_request(options)
+        options, request = like_onnxsim.parse(argv)
+    else:
+        request = arguments.to_request(options)
+    return _Command(*(getattr(options, name) for name in _Command._fields)), request
 
 
 def _list_rules() -> int:
@@ -73,7 +93,7 @@ def _list_rules() -> int:
     return DONE
 
 
-def _simplify(options: argparse.Namespace, request: Request) -> int:
+def _simplify(options: _Command, request: Request) -> int:
     write_json = terminal.write
     if options.json not in (None, "-"):
         write_json = reports.Json("--json", options.json, options.input, options.output, request.html).write

@@ -1,7 +1,5 @@
 """Opening a model and its data files. The core does the reading."""
 
-from __future__ import annotations
-
 import errno
 import os
 import stat
@@ -64,7 +62,7 @@ class Input:
         else:
             raise OptionError(f"the model must be a path, bytes or an onnx.ModelProto, not {type(source).__name__}")
 
-    def __enter__(self) -> Input:
+    def __enter__(self) -> "Input":
         return self
 
     def __exit__(self, *_: Any) -> None:

@@ -1,7 +1,5 @@
 """Writing a result so that, killed at any moment, the destination holds the old model or the new one, whole."""
 
-from __future__ import annotations
-
 import os
 import stat
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
@@ -43,7 +41,7 @@ class Transaction:
         self._links: list[str] = []
         self._syncs = Syncs()
 
-    def __enter__(self) -> Transaction:
+    def __enter__(self) -> "Transaction":
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -121,7 +119,7 @@ class Transaction:
         self._links = links
 
 
-def _rename_in_rounds(saves: Iterable[tuple[_Save, Renames]]) -> None:
+def _rename_in_rounds(saves: Iterable[tuple["_Save", Renames]]) -> None:
     """One rename of each save to a round, so that they share the syncs. After a failure, only those under way go on."""
     failures: list[SaveError] = []
 

@@ -2,7 +2,7 @@
 
 use std::ops::Deref;
 
-use smallvec::{SmallVec, smallvec};
+use smallvec::SmallVec;
 
 /// As in Transpose: axis `i` of the result is axis `self[i]` of the operand.
 #[derive(Debug, PartialEq, Eq, Hash)]
@@ -25,22 +25,19 @@ impl Deref for Permutation {
 
 impl FromIterator<usize> for Permutation {
     fn from_iter<T: IntoIterator<Item = usize>>(axes: T) -> Self {
-        Self(axes.into_iter().collect())
+        // For so few, this takes half as long as `collect`.
+        let mut all = SmallVec::new();
+        axes.into_iter().for_each(|axis| all.push(axis));
+        Self(all)
     }
 }
 
 impl Permutation {
-    /// `None` unless `axes` holds each of `0..axes.len()` once.
+    /// `None` unless `axes` holds each of `0..axes.len()` once, and no more than a tensor can have.
     pub fn parse(axes: &[i64]) -> Option<Self> {
-        let (mut parsed, mut is_seen) =
-            (Self(smallvec![0; axes.len()]), SmallVec::<[bool; 16]>::from_elem(false, axes.len()));
-        for (place, &axis) in parsed.0.iter_mut().zip(axes) {
-            *place = usize::try_from(axis).ok()?;
-            if std::mem::replace(is_seen.get_mut(*place)?, true) {
-                return None;
-            }
-        }
-        Some(parsed)
+        let bit = |&axis: &i64| 1u64.checked_shl(axis.try_into().ok()?);
+        let seen = axes.iter().try_fold(0, |seen, axis| Some(seen | bit(axis)?))?;
+        (seen.trailing_ones() as usize == axes.len()).then(|| axes.iter().map(|&axis| axis as usize).collect())
     }
 
     pub fn to_attribute(&self) -> Vec<i64> {
