@@ -250,8 +250,11 @@ impl<'h> Decoder<'h> {
 
     /// All outputs are defined before any input is looked up, since the nodes may be out of order.
     fn nodes(&mut self, scope: ScopeId, messages: Vec<Message>) -> Result<()> {
+        let (_, first_output, _) = self.graph.capacity();
         let nodes: Vec<NodeId> =
             messages.iter().map(|message| self.node_outputs(scope, message.clone())).collect::<Result<_>>()?;
+        // In a loop of their own, the processor waits for several places of the table at once.
+        (first_output..self.graph.capacity().1).try_for_each(|index| self.bind(ValueId::new(index)))?;
         for (&node, message) in nodes.iter().zip(messages) {
             self.frame().reading = Some(node);
             self.node_body(node, message)?;
@@ -283,7 +286,7 @@ impl<'h> Decoder<'h> {
         self.frames.last_mut().expect("a scope is being read")
     }
 
-    pub fn bind(&mut self, value: ValueId) -> Result<()> {
+    fn bind(&mut self, value: ValueId) -> Result<()> {
         let (frame, value) = (self.frames.last_mut().expect("a scope is being read"), self.graph.value(value));
         if value.name().is_empty() {
             invalid!("an input or an initializer has no name");

@@ -10,7 +10,7 @@ use crate::error::invalid;
 use crate::ir::{Attribute, AttributeValue, Foreign, Label, Name, NodeId, Op, Operation, Place, ScopeId};
 
 impl Decoder<'_> {
-    /// Adds a node that has only its outputs so far.
+    /// Adds a node that has only its outputs so far, which are still to be bound.
     pub fn node_outputs(&mut self, scope: ScopeId, mut message: Message) -> Result<NodeId> {
         let id = self.graph.add_node(Place::End(scope), Op::Identity.into(), Label::default());
         while let Some(field) = self.reader.find(&mut message, node::OUTPUT)? {
@@ -18,8 +18,7 @@ impl Decoder<'_> {
             if name.is_empty() {
                 self.graph.add_omitted_output(id);
             } else {
-                let value = self.graph.add_node_output(id, name);
-                self.bind(value)?;
+                self.graph.add_node_output(id, name);
             }
         }
         Ok(id)

@@ -45,7 +45,8 @@ pub fn retarget(label: &mut Label, copy_of: impl Fn(ValueId) -> Option<ValueId>)
 }
 
 fn follow(fields: &[u8], new: impl Fn(ValueId) -> Option<Name>) -> Option<Unmodelled> {
-    fields.find(MARK)?;
+    // A search for one byte needs no preparing.
+    fields[fields.find_byte(MARK[0])?..].find(MARK)?;
     let renamed = rename(fields, &|name| new(ValueId::new(untag(name.strip_prefix(MARK)?)?)));
     Some(renamed.expect("these fields have been read before"))
 }

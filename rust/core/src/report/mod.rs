@@ -7,13 +7,12 @@ mod notes;
 use std::collections::BTreeMap;
 use std::fmt::Display;
 
-use bstr::BStr;
 pub use explain::{Explainer, Explanation};
 pub use notes::Findings;
 use rustc_hash::FxHashMap;
 
 use crate::Options;
-use crate::ir::Model;
+use crate::ir::{Model, Node, Operation};
 use crate::rewrite::{Ledger, Step};
 
 #[derive(Clone, Default)]
@@ -48,13 +47,18 @@ impl Report {
 }
 
 pub(crate) fn count_operators(model: &Model) -> BTreeMap<String, u64> {
-    let mut counts = FxHashMap::<(&BStr, &BStr), u64>::default();
-    for node in model.roots().flat_map(|root| model.graph.scope(root).all_nodes()) {
-        *counts.entry((node.domain(), node.op_type())).or_default() += 1;
+    // Not by names: comparing the empty domain takes some processors hundreds of cycles.
+    let mut counts = FxHashMap::<_, (&Operation, u64)>::default();
+    for operation in model.roots().flat_map(|root| model.graph.scope(root).all_nodes()).map(Node::operation) {
+        counts.entry((operation.op, &operation.foreign)).or_insert((operation, 0)).1 += 1;
     }
-    let label =
-        |(domain, name): (&BStr, &BStr)| if domain.is_empty() { name.to_string() } else { format!("{domain}.{name}") };
-    counts.into_iter().map(|(op, count)| (label(op), count)).collect()
+    let mut by_label = BTreeMap::new();
+    for (operation, count) in counts.into_values() {
+        let (domain, name) = (operation.domain(), operation.op_type());
+        let label = if domain.is_empty() { name.to_string() } else { format!("{domain}.{name}") };
+        *by_label.entry(label).or_default() += count;
+    }
+    by_label
 }
 
 /// For a sentence on `count` things.
