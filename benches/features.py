@@ -48,7 +48,7 @@ def features(folder: Path) -> dict[str, Feature]:
         "With the page": Feature({"html": str(folder / "page.html")}),
         "Checked": Feature({"check": True}, {"check_n": 1}),
         "float16": Feature({"dtype": "float16"}, {"dtype": "fp16"}),
-        "int8": Feature({"quantize": "int8"}),
+        "int8": Feature(int4 | {"quantize": "int8"}),
         "int4": Feature(int4),
         "int4, calibrated": Feature(int4 | {"calibrate": True}),
     }

@@ -50,9 +50,9 @@ def test_the_result_is_the_saved_model(tmp_path, door):
     assert model.SerializeToString() == before
 
 
-def test_borrowed_weights_are_checked_saved_and_narrowed(tmp_path):
+def test_borrowed_weights_are_saved_and_narrowed(tmp_path):
     model = layers(width=SIDE)
-    result, is_right = compat.simplify(model, check_n=1, output_path=tmp_path / "out.onnx")
+    result, is_right = compat.simplify(model, output_path=tmp_path / "out.onnx")
     assert is_right
     assert result == onnx.load(tmp_path / "out.onnx")
     assert answer(tmp_path / "out.onnx") == answer(model)

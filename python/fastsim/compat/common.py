@@ -52,7 +52,8 @@ def attempt(model: GivenModel, output: Path | None, request: Request, *, for_pro
 
     A result `for_proto` borrows the weights of a `ModelProto`, and must be used up before the caller can change that.
     """
-    result = run(model, output, request, Observer(), borrows=for_proto)
+    # A check reads every weight for each model that it builds, and each of those would hold a copy.
+    result = run(model, output, request, Observer(), borrows=for_proto and not request.wants_check)
     report = result.report
     if result._rejection:
         warnings.warn(f"fastsim: {result._rejection.error(report)}", stacklevel=3)
