@@ -5,8 +5,15 @@ use std::ops::Deref;
 use smallvec::SmallVec;
 
 /// As in Transpose: axis `i` of the result is axis `self[i]` of the operand.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Debug, PartialEq, Eq, Hash)]
 pub struct Permutation(SmallVec<[usize; 6]>);
+
+/// The derived one would go axis by axis.
+impl Clone for Permutation {
+    fn clone(&self) -> Self {
+        Self(SmallVec::from_slice(self))
+    }
+}
 
 impl Deref for Permutation {
     type Target = [usize];
@@ -18,16 +25,19 @@ impl Deref for Permutation {
 
 impl FromIterator<usize> for Permutation {
     fn from_iter<T: IntoIterator<Item = usize>>(axes: T) -> Self {
-        Self(axes.into_iter().collect())
+        // For so few, this takes half as long as `collect`.
+        let mut all = SmallVec::new();
+        axes.into_iter().for_each(|axis| all.push(axis));
+        Self(all)
     }
 }
 
 impl Permutation {
-    /// `None` unless `axes` holds each of `0..axes.len()` once.
+    /// `None` unless `axes` holds each of `0..axes.len()` once, and no more than a tensor can have.
     pub fn parse(axes: &[i64]) -> Option<Self> {
-        let mut sorted: SmallVec<[i64; 6]> = axes.into();
-        sorted.sort_unstable();
-        sorted.into_iter().eq(0..axes.len() as i64).then(|| axes.iter().map(|&axis| axis as usize).collect())
+        let bit = |&axis: &i64| 1u64.checked_shl(axis.try_into().ok()?);
+        let seen = axes.iter().try_fold(0, |seen, axis| Some(seen | bit(axis)?))?;
+        (seen.trailing_ones() as usize == axes.len()).then(|| axes.iter().map(|&axis| axis as usize).collect())
     }
 
     pub fn to_attribute(&self) -> Vec<i64> {

@@ -10,7 +10,7 @@ use crate::error::invalid;
 use crate::ir::{Attribute, AttributeValue, Foreign, Label, Name, NodeId, Op, Operation, Place, ScopeId};
 
 impl Decoder<'_> {
-    /// Adds a node that has only its outputs so far.
+    /// Adds a node that has only its outputs so far, which are still to be bound.
     pub fn node_outputs(&mut self, scope: ScopeId, mut message: Message) -> Result<NodeId> {
         let id = self.graph.add_node(Place::End(scope), Op::Identity.into(), Label::default());
         while let Some(field) = self.reader.find(&mut message, node::OUTPUT)? {
@@ -18,8 +18,7 @@ impl Decoder<'_> {
             if name.is_empty() {
                 self.graph.add_omitted_output(id);
             } else {
-                let value = self.graph.add_node_output(id, name);
-                self.bind(value)?;
+                self.graph.add_node_output(id, name);
             }
         }
         Ok(id)
@@ -38,7 +37,11 @@ impl Decoder<'_> {
                 node::OP_TYPE => name = self.reader.name(&field)?,
                 node::DOMAIN => domain = self.reader.domain(&field)?,
                 node::OVERLOAD => overload = self.reader.name(&field)?,
-                node::ATTRIBUTE => attributes.push(self.attribute(field.message()?)?),
+                node::ATTRIBUTE => {
+                    // Most nodes that have any have one.
+                    attributes.reserve_exact(usize::from(attributes.is_empty()));
+                    attributes.push(self.attribute(field.message()?)?);
+                }
                 _ => self.reader.keep(&field, &mut label.unmodelled)?,
             }
         }
