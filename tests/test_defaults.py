@@ -6,7 +6,7 @@ import onnxruntime
 import pytest
 
 import fastsim
-from harness import session, operators, parse
+from harness import operators, parse, session
 
 
 def model(inputs, nodes, outputs="float[?,?] y", stated="", opset=18):

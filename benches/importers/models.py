@@ -48,7 +48,8 @@ KINDS = {
     ),
     "nan_guard": (
         _IMAGE,
-        f"q = Tanh(x) kt = Transpose<perm=[0,1,3,2]>(x) {_ATTENTION} n = IsNaN(p) w = Where(n, 0.0, p) y = MatMul(w, x)",
+        f"""q = Tanh(x) kt = Transpose<perm=[0,1,3,2]>(x) {_ATTENTION}
+        n = IsNaN(p) w = Where(n, 0.0, p) y = MatMul(w, x)""",
     ),
     "one_hot": (_STEPS, "i = ArgMax<axis=2, keepdims=0>(x) h = OneHot(i, 8, [0.0,1.0]) y = MatMul(h, W[8,3])"),
     "group_norm": (

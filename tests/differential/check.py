@@ -174,7 +174,9 @@ class _Trial:
         if mode.get("target") != "tract" and (change := interface_change(original.graph, model.graph)):
             raise _Broken(change, "")
         opsets, expected = ({opset.domain: opset.version for opset in m.opset_import} for m in (model, original))
-        expected[""] = opsets.get("", expected[""]) if {"target", "without"} & set(mode) else mode.get("opset", expected[""])
+        expected[""] = (
+            opsets.get("", expected[""]) if {"target", "without"} & set(mode) else mode.get("opset", expected[""])
+        )
         expected |= {"com.microsoft": 1} if mode.get("target", "").startswith("onnxruntime-") else {}
         if not opsets.items() <= expected.items():
             raise _Broken("the opsets have changed", f"from {expected} to {opsets}")

@@ -1,6 +1,5 @@
 """Many files, many threads, odd paths, odd names, and terminals."""
 
-import fcntl
 import gc
 import os
 import subprocess
@@ -14,6 +13,7 @@ import pytest
 
 import fastsim
 from fastsim.cli import main
+from fastsim.files import system
 from files.models import (
     answer,
     assert_one_line,
@@ -84,14 +84,12 @@ def test_several_threads_at_once(tmp_path):
 def test_threads_that_save_to_one_path_do_not_mix_their_files(tmp_path, monkeypatch):
     out, replace = tmp_path / "out.onnx", os.replace
     first, second = (fastsim.simplify(layers(width=width), weights="external") for width in (32, 48))
-    rivals, lock, rival_is_waiting = [], fcntl.flock, threading.Event()
+    rivals, taking_turns, rival_is_waiting = [], system.taking_turns, threading.Event()
 
-    def lock_and_tell(*arguments):
-        try:
-            lock(*arguments)
-        except BlockingIOError:
+    def tell_if_it_waits():
+        if taking_turns().locked():
             rival_is_waiting.set()
-            raise
+        return taking_turns()
 
     def replace_and_let_a_rival_in(*paths):
         replace(*paths)
@@ -101,7 +99,7 @@ def test_threads_that_save_to_one_path_do_not_mix_their_files(tmp_path, monkeypa
             rivals[0].add_done_callback(lambda _: rival_is_waiting.set())
             assert rival_is_waiting.wait(60)
 
-    monkeypatch.setattr(fcntl, "flock", lock_and_tell)
+    monkeypatch.setattr(system, "taking_turns", tell_if_it_waits)
     monkeypatch.setattr(os, "replace", replace_and_let_a_rival_in)
     with ThreadPoolExecutor(1) as pool:
         first.save(out)

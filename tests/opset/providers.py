@@ -1,9 +1,10 @@
 """Writes the lists of kernels that onnxruntime's providers for WebGPU and CUDA have for floats.
 
-    python tests/opset/providers.py webgpu    with onnxruntime-ep-webgpu, and any Vulkan driver
-    python tests/opset/providers.py cuda      with onnxruntime-gpu[cuda,cudnn], and a GPU or a mock of the calls that set one up
+`python tests/opset/providers.py webgpu` needs onnxruntime-ep-webgpu and any Vulkan driver. With `cuda` it needs
+onnxruntime-gpu[cuda,cudnn], and a GPU or a mock of the calls that set one up.
 
-The provider is offered each version of each operator. `get_all_opkernel_def` leaves out WebGPU, and needs TensorRT for CUDA.
+The provider is offered each version of each operator, because `get_all_opkernel_def` leaves out WebGPU, and needs
+TensorRT to list CUDA.
 """
 
 import os

@@ -19,8 +19,10 @@ MASKS = {
         found = Gather(flat, places) kept = Squeeze(found, [4]) causal = LessOrEqual(columns, rows)
         allowed = And(causal, kept) {CHOSEN}""",
     "two terms": f"""late = Greater(columns, rows) future = Where(late, {LOWEST}, 0.0) ones = Cast<to=1>(attention_mask)
-        wide = Unsqueeze(ones, [1,2]) hidden = Sub(1.0, wide) padded = Mul(hidden, -10000.0) bias = Add(future, padded)""",
-    "a triangle": f"""{PADDING} new1 = Unsqueeze(new, [0]) total1 = Unsqueeze(total, [0]) sides = Concat<axis=0>(new1, total1)
+        wide = Unsqueeze(ones, [1,2]) hidden = Sub(1.0, wide) padded = Mul(hidden, -10000.0)
+        bias = Add(future, padded)""",
+    "a triangle": f"""{PADDING} new1 = Unsqueeze(new, [0]) total1 = Unsqueeze(total, [0])
+        sides = Concat<axis=0>(new1, total1)
         full = Expand({LOWEST}, sides) border = Add(past, 1) future = Trilu(full, border)
         bias = Where(kept, future, {LOWEST})""",
     "a window with its padding filled in": f"""late = Greater(columns, rows) first = Sub(rows, 3)
@@ -45,7 +47,9 @@ OTHER_MASKS = {
         "later tokens",
     ),
     "up to the last query": (
-        MASKS["chosen"].replace("causal = LessOrEqual(columns, rows)", "r = Gather(queries, -1) causal = LessOrEqual(columns, r)"),
+        MASKS["chosen"].replace(
+            "causal = LessOrEqual(columns, rows)", "r = Gather(queries, -1) causal = LessOrEqual(columns, r)"
+        ),
         "later tokens",
     ),
     "not itself": (MASKS["chosen"].replace("LessOrEqual", "Less"), "earlier tokens"),
@@ -64,7 +68,8 @@ def _layer(n):
         {x}{n} = Transpose<perm=[0,2,1,3]>({x}2_{n})"""
 
     def rotated(x):
-        return f"""{x}a{n}, {x}b{n} = Split<axis=3>({x}{n}) {x}c{n} = Neg({x}b{n}) {x}d{n} = Concat<axis=3>({x}c{n}, {x}a{n})
+        return f"""{x}a{n}, {x}b{n} = Split<axis=3>({x}{n}) {x}c{n} = Neg({x}b{n})
+        {x}d{n} = Concat<axis=3>({x}c{n}, {x}a{n})
         {x}e{n} = Mul({x}{n}, cos) {x}f{n} = Mul({x}d{n}, sin) {x}r{n} = Add({x}e{n}, {x}f{n})"""
 
     def cached(x, part):

@@ -179,5 +179,5 @@ def test_explain_and_forbid_offer_it():
     explanations = fastsim.simplify(model, explain=["IsNaN", "Exp"]).report.explanations
     assert "without" in explanations["IsNaN"][0].reason
     assert "without" not in explanations["Exp"][0].reason
-    with pytest.raises(fastsim.ForbiddenError, match="without=.*IsNaN.* writes it out"):
+    with pytest.raises(fastsim.ForbiddenError, match=r"without=.*IsNaN.* writes it out"):
         fastsim.simplify(model, forbid="IsNaN")

@@ -6,11 +6,11 @@ import subprocess
 import numpy as np
 import onnx
 import pytest
+from benches.importers import environments
 from decoders import LAYERS, MASKS, OTHER_MASKS, SHARED, SIZE, WORDS, decoder, generate
 
 import fastsim
 import harness
-from benches.importers import environments
 
 PROMPTS = [[7, 3, 9, 4, 8, 11], [5, 6]]
 TARGET = "onnxruntime-genai"
@@ -87,7 +87,7 @@ def test_a_model_without_a_cache_keeps_all_its_logits():
 
 
 def test_a_model_without_logits_has_no_last_token():
-    with pytest.raises(fastsim.OptionError, match="last_token.*no output `logits`"):
+    with pytest.raises(fastsim.OptionError, match=r"last_token.*no output `logits`"):
         fastsim.simplify(harness.build("float[N] x", "y = Relu(x)"), last_token=True)
 
 

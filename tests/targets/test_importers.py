@@ -1,10 +1,10 @@
 """Small models through the real importers that install quickly. `make importers` runs this."""
 
 import pytest
-
-import fastsim
 from benches.importers import models
 from benches.importers.environments import target_of, verdicts
+
+import fastsim
 
 pytestmark = pytest.mark.importers
 

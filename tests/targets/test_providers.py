@@ -6,11 +6,11 @@ from pathlib import Path
 import numpy as np
 import onnx
 import pytest
+from benches.importers import models
 from decoders import LAYERS, MASKS, OTHER_MASKS, decoder, generate
 
 import fastsim
 import harness
-from benches.importers import models
 from fastsim.files import walks
 
 LISTS = Path(__file__).parents[2] / "rust/core/src/targets/onnxruntime"

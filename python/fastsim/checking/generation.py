@@ -42,7 +42,7 @@ def without_padding(trial: Trial, outcome: Outcome) -> Outcome:
         return outcome
     kept: Values = {}
     for name in _caches(trial).values():
-        found, wanted, is_token = outcome.get(name), trial.outputs[name], trial.feed[_MASK] != 0
-        if np.shape(found) == wanted.shape and wanted.shape[::2] == is_token.shape:
+        wanted, is_token = trial.outputs[name], trial.feed[_MASK] != 0
+        if name in outcome and outcome[name].shape == wanted.shape and wanted.shape[::2] == is_token.shape:
             kept[name] = np.where(is_token[:, None, :, None], outcome[name], wanted.astype(outcome[name].dtype))
     return outcome | kept

@@ -61,7 +61,7 @@ class Mirror:
                 reserved.add(path := transaction.stage(result._model, place, request, observer.progress))
                 if not (name in reusing and data[name]):
                     written[name] = os.path.basename(path)
-            updated = updated_configs(contents, written) | added
+            updated = updated_configs(contents, written) | dict(added)
             # A data file that no model reads, left by an earlier export, gives way to the new one of its name.
             others = [it for it in others if it not in updated and (it in staying or self._entry(it) not in reserved)]
             self._stage_copies(others, models, neighbours, transaction, observer)

@@ -51,7 +51,9 @@ impl Run<'_> {
             Ok(()) => self.report.has_cache_in_place = true,
             Err(reason) => {
                 let cause = self.host.phrase(reason.0);
-                self.report.warnings.push(format!("the attention stays as it is, and copies its cache for each token: {cause}"));
+                self.report
+                    .warnings
+                    .push(format!("the attention stays as it is, and copies its cache for each token: {cause}"));
             }
         }
         let main = self.model.graph.main();

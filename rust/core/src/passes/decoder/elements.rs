@@ -210,7 +210,10 @@ impl Case<'_> {
                     let case = Self { distance, is_kept, ..self };
                     case.interval(&case.at(node.input(0), &index))
                 };
-                let (own, all) = (range(Bounds::exactly(0), (1.0, 1.0)), hull(range(EVERYWHERE, (0.0, 0.0)), range(EVERYWHERE, (1.0, 1.0))));
+                let (own, all) = (
+                    range(Bounds::exactly(0), (1.0, 1.0)),
+                    hull(range(EVERYWHERE, (0.0, 0.0)), range(EVERYWHERE, (1.0, 1.0))),
+                );
                 Ok(Element::Within(if node.op() == Op::ReduceMax { (own.0, all.1) } else { (all.0, own.1) }))
             }
             Op::Where => Ok(self.choice(self.interval(&operand(0)), || operand(1), || operand(2))),

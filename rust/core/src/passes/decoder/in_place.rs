@@ -17,7 +17,8 @@ use crate::rewrite::{self, Builder, Ledger, Patch, Rewrite, Term};
 
 const MASK: usize = 3;
 const PAST: [usize; 2] = [4, 5];
-const UNFUSED: &str = "a cache is not part of a fused attention, which takes opset 23: see {opset} and {explain=Softmax}";
+const UNFUSED: &str =
+    "a cache is not part of a fused attention, which takes opset 23: see {opset} and {explain=Softmax}";
 
 /// All layers or none, for a graph whose values have their facts.
 pub fn cache_in_place(graph: &mut Graph, ledger: &mut Ledger) -> Known<()> {

@@ -15,7 +15,10 @@ const PROVIDER: Target = Target {
     gains_by: &[Attention, LayerNormalization, RotaryEmbedding],
     // It would only be written out again.
     off: &["rms-norm"],
-    rules: &[], needs: |_| None, ..super::CPU };
+    rules: &[],
+    needs: |_| None,
+    ..super::CPU
+};
 /// Both lose kernels for pools and much else at opset 22.
 const KERNELS: Importer =
     Importer { own_operator: Some(own_operator), newest_opset: 21, folds_sizes: true, ..IMPORTER };
@@ -42,7 +45,9 @@ static WEBGPU_KERNELS: LazyLock<Kernels> = LazyLock::new(|| Kernels::parse(inclu
 static CUDA_KERNELS: LazyLock<Kernels> = LazyLock::new(|| Kernels::parse(include_str!("cuda.txt")));
 
 /// For each operator by its domain and name, its versions in order, each with its types. The files say how.
-pub struct Kernels(FxHashMap<(&'static [u8], &'static [u8]), Vec<(i64, &'static str)>>);
+pub struct Kernels(FxHashMap<(&'static [u8], &'static [u8]), Vec<Version>>);
+
+type Version = (i64, &'static str);
 
 impl Kernels {
     fn parse(text: &'static str) -> Self {
