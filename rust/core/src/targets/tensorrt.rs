@@ -41,7 +41,10 @@ fn takes(node: Node) -> Known<()> {
         LSTM => ensure(!node.flag("layout") && !node.flag("input_forget"), "with the batch first, or coupled gates"),
         Resize => forms::plain_resize(node),
         ScatterND => ensure(node.text_or("reduction", "none") == "none", "that reduces"),
-        TopK => ensure(!node.input(1).scalar().is_ok_and(|k| k.to_f64() > MAX_K), "of more than 3,840 elements"),
+        TopK => {
+            let k = node.scalar_param("k", 1).ok().flatten();
+            ensure(k.is_none_or(|k| k.to_f64() <= MAX_K), "of more than 3,840 elements")
+        }
         _ => Ok(()),
     }
 }

@@ -1,6 +1,7 @@
 //! tract 0.23. The operators are those that its ONNX front end registers, less the ones that it gets wrong.
 
 use super::{BASE, IMPORTER, Importer, Operators, Target, forms};
+use crate::dim::Dim;
 use crate::ir::Op::*;
 use crate::ir::{Known, Node, Trait, ensure};
 
@@ -36,7 +37,7 @@ fn takes(node: Node) -> Known<()> {
     match node.op() {
         Pad => forms::plain_pad(node),
         op if op.is(Trait::Recurrent) => {
-            let has_fixed_batch = node.input(0).shape().is_ok_and(|shape| shape[1].fixed().is_some());
+            let has_fixed_batch = node.input(0).shape().is_ok_and(|shape| shape.get(1).and_then(Dim::fixed).is_some());
             ensure(has_fixed_batch || node.optional_input(5).is_some(), "of a dynamic batch without a state")
         }
         _ => Ok(()),

@@ -11,7 +11,7 @@ pub use versions::means_the_same;
 use super::names::{OWN_OPERATORS, WRITE_OUT};
 use super::open_scopes;
 use crate::Options;
-use crate::ir::{Class, Graph, Node, NodeId, Op, Reason, Value, ensure};
+use crate::ir::{Class, Graph, Node, NodeId, OLDEST_OPSET, Op, Reason, Value, ensure};
 use crate::ops::expand::{self, LOWEST_OPSET, lower_rank};
 use crate::rewrite::{Ledger, Policy, Rewrite};
 use crate::targets::{Kernels, Target};
@@ -59,6 +59,9 @@ impl Legality {
     pub fn offence(&self, node: Node, policy: &Policy) -> Option<Offence> {
         if self.without.iter().any(|name| node.op_type() == name) {
             return Some(Offence::Unwanted);
+        }
+        if (1..OLDEST_OPSET).contains(&node.opset()) {
+            return None;
         }
         let importer =
             self.target.importer.as_ref().filter(|importer| !(importer.folds_sizes && is_known_ahead(node)))?;
