@@ -42,11 +42,13 @@ class _ObservingHost(Host):
         super().__init__(job.source, job.request)
         self._job = job
 
-    def observe(self, model: _core.Encoded) -> list[list[list[float]]]:
+    def observe(self, model: _core.Encoded) -> tuple[object, ...]:
         from fastsim.checking import calibration
 
-        self._job.observer.stage("Calibrating")
-        return calibration.observe(model, self._job.request)
+        return calibration.observe(model, self._job)
+
+    def announce(self, stage: str) -> None:
+        self._job.observer.stage(stage)
 
 
 def _simplify(job: Job) -> Result:

@@ -15,6 +15,8 @@ def model(inputs, nodes, opset=17, **weights):
     """`weights` are further initializers. The outputs get the types that ONNX infers."""
     built = harness.parse(inputs, nodes, opset)
     built.graph.initializer.extend(numpy_helper.from_array(array, name) for name, array in weights.items())
+    if "com.microsoft." in nodes:
+        built.opset_import.append(helper.make_opsetid("com.microsoft", 1))
     return onnx.shape_inference.infer_shapes(built)
 
 

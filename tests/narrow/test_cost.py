@@ -39,6 +39,20 @@ def test_calibration_favours_the_channels_that_were_large(inputs, nodes, is_stag
     assert calibrated_share(original, {"x": UNEVEN.astype(np.float32)}, x=UNEVEN, c=True) < 0.75
 
 
+@pytest.mark.parametrize("form", [{}, {"target": "onnxruntime"}, {"target": "tensorrt"}, {"block_size": 128}], ids=str)
+@pytest.mark.parametrize("bits", ["int4", "int8"])
+@pytest.mark.parametrize(("channels", "columns"), [(256, 200), (150, 19)])
+def test_error_feedback_gains_from_channels_that_move_together(channels, columns, bits, form):
+    if form.get("target") == "tensorrt":
+        channels -= channels % 32
+    x = weight(4000, 8, seed=1) @ weight(8, channels, seed=2) + weight(4000, channels, seed=3) / 20
+    original = model(f"float[n,{channels}] x", "y = MatMul(x, w)", opset=21, w=weight(channels, columns))
+    results = [fastsim.simplify(original, quantize=bits, calibrate=it, **form).to_proto() for it in ({"x": x[200:]}, False)]
+    calibrated, plain = (error(run(original, x=x[:200]), run(result, x=x[:200])) for result in results)
+    # At eight bits, onnxruntime's rounding of the input does as much as that of the weight.
+    assert calibrated < (0.5 if bits == "int4" else 0.8) * plain
+
+
 def test_calibration_makes_its_own_inputs_and_repeats():
     nodes = "e = Gather(table, input_ids) y = MatMul(e, w)"
     original = model("int64[b,n] input_ids", nodes, opset=21, w=weight(256, 64), table=UNEVEN.astype(np.float32))

@@ -32,6 +32,11 @@ LAYERS = {
     ),
     "a table of three blocks": ("int64[9] ids", "y = Gather(w, ids)", (9, 96)),
     "a tied table": ("int64[9] ids", "e = Gather(w, ids) a = Abs(e) t = Transpose(w) y = MatMul(a, t)", (9, 96)),
+    "a table in two pieces": (
+        "int64[9] ids",
+        "i = Mul(ids, 200) e = Gather(w, i) a = Abs(e) t = Transpose(w) y = MatMul(a, t)",
+        (2048, 96),
+    ),
 }
 
 
@@ -46,6 +51,14 @@ def run(built, feed, level=LEVELS.ORT_ENABLE_ALL):
     return onnxruntime.InferenceSession(built.SerializeToString(), options).run(None, feed)
 
 
+# Only large weights have float16 scales.
+LAYERS |= {
+    f"{name}, large": (inputs.replace("128", "512"), nodes.replace("128", "512"), (512, 512))
+    for name, (inputs, nodes, dims) in LAYERS.items()
+    if dims == (128, 128)
+}
+
+
 @pytest.mark.parametrize("target", ["onnxruntime", None])
 @pytest.mark.parametrize("bits", ["int4", "int8"])
 @pytest.mark.parametrize(("inputs", "nodes", "dims"), LAYERS.values(), ids=LAYERS)
@@ -57,7 +70,7 @@ def test_quantized_weights_are_right_in_every_session(inputs, nodes, dims, bits,
         branch.initializer.append(original.graph.initializer.pop())
     feed = feed_for(original, ids=np.arange(9), c=True)
     quantize, half = {"quantize": bits}, {"dtype": "float16"}
-    for steps in ([quantize], [quantize | half], [half, quantize], [quantize, half]):
+    for steps in ([quantize], [quantize | half], [half, quantize], [quantize, half], [quantize, {"max_growth": "1GB"}]):
         built = original
         for options in steps:
             result = fastsim.simplify(built, target=target, **options)

@@ -1,26 +1,73 @@
 """Runs a model for the core, which has put probes in it."""
 
+import tempfile
+from collections.abc import Sequence
 from contextlib import closing
+from typing import IO, Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
 
 from fastsim.checking.given import read_given
 from fastsim.checking.search import Search
-from fastsim.checking.session import LoadError, Subject
-from fastsim.checking.signature import UnfeedableError
+from fastsim.checking.session import LoadError, RunError, Subject, Values
+from fastsim.checking.signature import UnfeedableError, read_inputs
 from fastsim.checking.sizes import PROMPT
 from fastsim.checking.stages import Runner
+from fastsim.checking.writing import LENGTH, SEQUENCES, Decoder
 from fastsim.errors import OptionError
-from fastsim.options import Request
+from fastsim.files import system
+from fastsim.job import Job
 
 
-def observe(model: Subject, request: Request) -> list[list[list[float]]]:
-    """The outputs of each run, on the inputs that `calibrate` gives and on generated ones for the rest."""
-    given = None if request.calibrate is True else request.calibrate
+class Recording(NamedTuple):
+    """What the probes saw. The core takes over the file."""
+
+    file: IO[bytes]
+    handle: int
+    spans: list[list[tuple[int, int]]]
+    """The offset and the length of each output of each run."""
+
+
+def observe(model: Subject, job: Job) -> Recording:
+    """Runs on the inputs that `calibrate` gives, on a language model's own text, or on generated inputs."""
+    request = job.request
+    file = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115 (the core closes it)
+
+    def set_aside(output: NDArray[Any]) -> NDArray[Any]:
+        if output.dtype != np.float32:  # it has been already
+            return output
+        start = file.tell()
+        output.tofile(file)
+        return np.array([start, output.nbytes], np.int64)
+
     try:
-        with closing(Runner(model, request.custom_libraries)) as runner:
-            search = Search(runner, read_given(runner.model.graph, given, {}, "calibration"), may_be_empty=True)
-            trials, obstacle = search.sample(PROMPT._replace(batch=2, length=256)), search.obstacle
-    except (LoadError, UnfeedableError, OSError) as error:
-        trials, obstacle = [], str(error)
+        with closing(Runner(model, request.custom_libraries, digest=set_aside)) as runner:
+            runs = _run(runner, job)
+        spans = [[(int(start), int(size)) for start, size in map(set_aside, run.values())] for run in runs]
+    except BaseException as error:
+        file.close()
+        if isinstance(error, LoadError | UnfeedableError | OSError):
+            raise OptionError(f"{request.spell('calibrate')} could not run the model: {error}") from None
+        raise
+    return Recording(file, system.handle(file), spans)
+
+
+def _run(runner: Runner, job: Job) -> list[Values]:
+    """The outputs of each run. Raises LoadError if there are none."""
+    graph, calibrate = runner.model.graph, job.request.calibrate
+    given = read_given(graph, None if calibrate is True else calibrate, {}, "calibration")
+    inputs = read_inputs(graph, given.shapes)
+    feeds: Sequence[Values] = ()
+    if job.request.quantize and not given.arrays and (decoder := Decoder.of(inputs)):
+        job.observer.stage("Writing text to calibrate on")
+        feeds = decoder.feeds(job)
+    job.observer.stage("Calibrating")
+    if feeds and (runs := [run for run in runner.run(feeds) if not isinstance(run, RunError)]):
+        return runs
+    has_only_tokens = all(spec.dtype.kind != "f" or spec.is_cache for spec in inputs)
+    search = Search(runner, given, may_be_empty=True)
+    trials = search.sample(PROMPT._replace(batch=SEQUENCES if has_only_tokens else 2, length=LENGTH))
     if not trials:
-        raise OptionError(f"{request.spell('calibrate')} could not run the model: {obstacle}")
-    return [[output.tolist() for output in trial.outputs.values()] for trial in trials]
+        raise LoadError(search.obstacle)
+    return [trial.outputs for trial in trials]

@@ -1,7 +1,7 @@
 """One model, or one stage of one, loaded in onnxruntime."""
 
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from enum import Enum, auto
 from pathlib import Path
 from typing import Any, Protocol
@@ -15,6 +15,8 @@ from fastsim.runtime import isolated, sessions
 
 Values = dict[str, Any]
 """Arrays by name; also lists for sequences, dicts for maps and None for empty optionals."""
+
+Digest = Callable[[Any], Any]
 
 _WEIGHTS_FILE = "weights"
 _ALIGNMENT = 64 * 1024
@@ -60,6 +62,8 @@ class Session:
 
     def __init__(self, model: ModelProto, subject: Subject, libraries: Sequence[str], is_external: bool) -> None:
         """Takes over `model`, a skeleton."""
+        self.digests: dict[str, Digest] = {}
+        """What takes the place of an output, as soon as a plain run has made it."""
         self._folder = tempfile.TemporaryDirectory(prefix="fastsim-check-", ignore_cleanup_errors=True)
         try:
             _write_weights(model, subject, Path(self._folder.name), is_external)
@@ -74,7 +78,7 @@ class Session:
         self._hoisted: Values = {}
         self._types: dict[str, str] = {}
 
-    def run(self, runs: Sequence[Values], mode: Mode) -> list[Outcome]:
+    def run(self, runs: Sequence[Values], mode: Mode = Mode.PLAIN) -> list[Outcome]:
         """Runs on those values of each run that are inputs of the model. Only the plain mode raises LoadError."""
         feeds = [{name: values[name] for name in self._inputs if name in values} for values in runs]
         if mode is Mode.PLAIN:
@@ -92,7 +96,13 @@ class Session:
                 outputs = sessions.run(self._plain.run, self._outputs, feed | self._hoisted)
         except RunError as error:
             return RunError(str(error))  # a fresh one: the traceback would keep the feed alive
-        return dict(zip(self._outputs, outputs, strict=True))
+        pairs = zip(self._outputs, outputs, strict=True)
+        return {name: self.digests[name](value) if name in self.digests else value for name, value in pairs}
+
+    def load_for_speed(self) -> None:
+        """Lets plain runs fold constants and pack weights, for a model that runs many times. Raises LoadError."""
+        with sessions.raising(LoadError):
+            self._plain = sessions.open_quick_session(str(self._saved(self._model)), self._libraries)
 
     def _load_plain(self) -> None:
         model = ModelProto.FromString(self._model.SerializeToString())

@@ -15,7 +15,7 @@ from google.protobuf.message import DecodeError
 from onnx import FunctionProto, ModelProto, NodeProto, TensorProto
 
 from fastsim.checking.scope import TAKEN, Scope, Source
-from fastsim.checking.session import LoadError, Mode, Outcome, RunError, Session, Subject, Values
+from fastsim.checking.session import Digest, LoadError, Mode, Outcome, RunError, Session, Subject, Values
 from fastsim.files import walks
 
 STAGE_ELEMENTS = 160 * 2**20
@@ -41,10 +41,14 @@ class _Stage(NamedTuple):
 class Runner:
     """Runs one subject, whole if it is small enough. It must be closed."""
 
-    def __init__(self, subject: Subject, libraries: Sequence[str], is_external: bool = False) -> None:
-        """`is_external` says that the subject is to be saved with a data file. Raises LoadError."""
+    def __init__(self, subject: Subject, libraries: Sequence[str], is_external: bool = False, digest: Digest | None = None) -> None:
+        """`is_external` says that the subject is to be saved with a data file. Raises LoadError.
+
+        `digest` makes something small of each output that the main graph computes, so that it need not be held.
+        """
         self.model = _parse(subject.skeleton())
         self._is_external = is_external
+        self._digests = {value.name: digest for value in self.model.graph.output} if digest else {}
         sizes = [(tensor.name, math.prod(tensor.dims)) for tensor in walks.model_tensors(self.model)]
         self._stored = dict(sizes)
         copies = sum(map(self._copied, self.model.graph.node))
@@ -77,7 +81,9 @@ class Runner:
             self._whole.close()
 
     def _load(self, model: ModelProto) -> Session:
-        return Session(model, self._subject, self._libraries, self._is_external)
+        session = Session(model, self._subject, self._libraries, self._is_external)
+        session.digests = self._digests
+        return session
 
     def _run_graph(self, scope: Scope, runs: list[_Run]) -> None:
         """Leaves the graph's outputs in the values of each run that does not fail."""

@@ -111,6 +111,10 @@ class Options(TypedDict, total=False):
     block_size: Annotated[
         int, Option(NARROWING, "how many quantized weights share a scale (default 32)", read.count, "N", default=32)
     ]
+    max_size: Annotated[
+        int | str | None,
+        Option(NARROWING, "choose bits and blocks for the least drift within a size such as 80MB", read.size, "SIZE"),
+    ]
     calibrate: Annotated[
         bool | Path | Mapping[str, Any] | None,
         Option(NARROWING, "measure first, on these inputs or on generated ones", read.samples, "[FILE.npz]"),

@@ -7,6 +7,7 @@ import operator
 import os
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from typing import Any, Literal, TypeAlias
 
 from fastsim.errors import OptionError
@@ -246,3 +247,11 @@ def growth(value: int | str | None) -> int | float | None:
     if not match:
         raise OptionError(f"the growth must be a size such as 64MB, or a share such as 10%, not {value!r}")
     return float(match[1]) / 100 if match[2] else min(int(float(match[1]) * UNITS[match[3]]), 2**62)
+
+
+def size(value: int | str | None) -> int | None:
+    """Bytes as a number, or text such as `80MB` or `1.5 GiB`."""
+    with suppress(OptionError):
+        if (count := growth(value)) is None or (isinstance(count, int) and count > 0):
+            return count
+    raise OptionError(f"it must be a size such as 80MB, not {value!r}")

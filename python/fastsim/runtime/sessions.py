@@ -37,6 +37,13 @@ def open_default_session(model: str, libraries: Sequence[str]) -> Any:
     return _open(model, ort.SessionOptions(), libraries)
 
 
+def open_quick_session(model: str, libraries: Sequence[str]) -> Any:
+    """With folded constants and prepacking, but none of the fusions that can crash."""
+    options = ort.SessionOptions()
+    options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_ENABLE_BASIC
+    return _open(model, options, libraries)
+
+
 def _open(model: bytes | str, options: Any, libraries: Sequence[str]) -> Any:
     options.log_severity_level = _FATAL_ONLY
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")

@@ -5,6 +5,7 @@ use std::fs::File;
 use std::io;
 use std::time::{Duration, Instant};
 
+use fastsim_core::weights::{Data, Encoded, Source, Span};
 use fastsim_core::{Answer, Error, Evaluated, Host, Result};
 use pyo3::prelude::*;
 use pyo3::pybacked::PyBackedBytes;
@@ -21,6 +22,9 @@ struct Tensor {
     dims: Vec<i64>,
     data: PyBackedBytes,
 }
+
+/// A `fastsim.checking.calibration.Recording`.
+type Recording<'py> = (Bound<'py, PyAny>, isize, Vec<Vec<(u64, u64)>>);
 
 pub struct PythonHost {
     object: Py<PyAny>,
@@ -79,8 +83,19 @@ impl Host for PythonHost {
         })
     }
 
-    fn observe(&self, model: fastsim_core::weights::Encoded) -> Result<Vec<Vec<Vec<f32>>>> {
-        call(|py| self.object.call_method1(py, "observe", (crate::Encoded(model),))?.extract(py))
+    fn observe(&self, model: Encoded) -> Result<Vec<Vec<Data>>> {
+        call(|py| {
+            let (owner, handle, runs): Recording =
+                self.object.bind(py).call_method1("observe", (crate::Encoded(model),))?.extract()?;
+            let source = Source::file(duplicate(handle)?, None);
+            owner.call_method0("close")?;
+            let span = |(offset, length)| Data::Stored(Span { source: source.clone(), offset, length });
+            Ok(runs.into_iter().map(|run| run.into_iter().map(span).collect()).collect())
+        })
+    }
+
+    fn announce(&self, stage: &str) -> Result<()> {
+        call(|py| self.object.call_method1(py, "announce", (stage,)).map(drop))
     }
 
     fn infer_types(&self, model: &[u8]) -> Answer<Vec<u8>> {

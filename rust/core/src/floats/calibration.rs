@@ -17,10 +17,16 @@ pub fn measure(model: &Model, sites: &[Site], host: &dyn Host) -> Result<Measure
     let is_floats = |value: &Value| value.dtype().is_ok_and(DType::is_float) && value.fact().container.is_none();
     let probe = |value: Value| Probe { reader: None, value: value.id, statistic: Statistic::Range };
     let probes: Vec<Probe> = graph.main().inputs().chain(computed).filter(is_floats).map(probe).collect();
-    let range = |(probe, seen): (&Probe, Option<Vec<f32>>)| {
-        let [below, above] = seen?[..] else { return None };
+    let mut measured = Measured::default();
+    for (probe, runs) in probes.iter().zip(probe::observe(model.clone(), &probes, host)?) {
+        let (mut below, mut above) = (0f32, 0f32);
+        for run in &runs {
+            if let [low, high] = probe::numbers(run)?[..] {
+                (below, above) = (below.max(low), above.max(high));
+            }
+        }
         let range = ValueRange { lowest: -f64::from(below), highest: above.into(), has_non_finite: false };
-        (range.magnitude() > 0.0).then_some((probe.value, range))
-    };
-    Ok(probes.iter().zip(probe::observe(model, &probes, host)?).filter_map(range).collect())
+        measured.extend((range.magnitude() > 0.0).then_some((probe.value, range)));
+    }
+    Ok(measured)
 }

@@ -4,7 +4,7 @@ use std::fs::File;
 
 use crate::Result;
 use crate::error::invalid;
-use crate::weights::Encoded;
+use crate::weights::{Data, Encoded};
 
 /// One output of an evaluated model.
 pub struct Evaluated {
@@ -24,9 +24,14 @@ pub trait Host {
     /// Runs a model that has no inputs.
     fn evaluate(&self, model: &[u8]) -> Answer<Vec<Evaluated>>;
 
-    /// Runs a model on the user's inputs, or on generated ones. Returns its outputs, which are floats, for each run.
-    fn observe(&self, _: Encoded) -> Result<Vec<Vec<Vec<f32>>>> {
+    /// Runs a model on the user's inputs, or on generated ones. Returns its outputs, which are float32, for each run.
+    fn observe(&self, _: Encoded) -> Result<Vec<Vec<Data>>> {
         Err(crate::Error::Option("no runtime is available".into()))
+    }
+
+    /// Tells the user how far a long step has come.
+    fn announce(&self, _: &str) -> Result<()> {
+        Ok(())
     }
 
     /// Returns the model with the types of its outputs filled in by ONNX's own inference.

@@ -1,6 +1,8 @@
 //! The weight of a layer, and which of its axes meet the channels that the layer reads and those that it computes.
 
-use crate::ir::{Known, Node, Op, Reason, Role, Trait, Value, matches};
+use std::iter::successors;
+
+use crate::ir::{DType, Known, Node, Op, Reason, Role, Trait, Value, matches};
 
 /// The channels of a layer's operand or result.
 pub struct Channels {
@@ -23,6 +25,25 @@ pub fn slot(op: Op) -> Option<usize> {
 
 pub fn of(layer: Node<'_>) -> Known<Value<'_>> {
     slot(layer.op()).and_then(|slot| layer.optional_input(slot)).ok_or(Reason::NO_MATCH)
+}
+
+/// Whether a product is one of those that calibration leaves among quantized layers, to undo a change of basis: by a
+/// square matrix or a single column, which is stored in float16.
+pub fn is_adapter(product: Node) -> bool {
+    const NEAR: usize = 32;
+    let Some(operand) = product.optional_input(1).filter(|_| matches!(product.op(), Op::MatMul | Op::Gemm)) else {
+        return false;
+    };
+    let stored = operand.produced_by(Op::Cast).map_or(operand, |cast| cast.input(0)).constant();
+    let is_in_blocks = |node: Node| {
+        node.op().slot_of(Role::Scales).is_some() || (node.op() == Op::DequantizeLinear && node.flag("block_size"))
+    };
+    let mut near = [Node::previous, Node::next]
+        .into_iter()
+        .flat_map(|step| successors(Some(product), move |&it| step(it)).take(NEAR));
+    stored.is_ok_and(|it| {
+        it.dtype() == DType::F16 && matches!(it.dims(), &[rows, columns] if columns == rows || columns == 1)
+    }) && near.any(is_in_blocks)
 }
 
 /// How many axes follow the one that a product sums over, in its left operand at slot 0 or in its right one.

@@ -78,6 +78,8 @@ options! {
         pub quantize: Option<Quantize>,
         /// How many elements of a quantized weight share a scale. At least 1.
         pub block_size: usize = 32,
+        /// The most bytes that a quantized result may take.
+        pub max_size: Option<u64>,
         /// Whether the model is run first, to measure what the lossy steps would otherwise guess.
         pub calibrate: bool,
         /// Names, or patterns with `*`, of the nodes and weights that `dtype` and `quantize` spare.

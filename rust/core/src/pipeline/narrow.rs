@@ -1,9 +1,10 @@
 //! The lossy steps, where the user asks for them. They are the only ones that change a model's results.
 
 use crate::floats::{self, Ranges};
-use crate::ir::{Model, NEWEST_OPSET, OLDEST_OPSET};
+use crate::infer::Inference;
+use crate::ir::{Model, NEWEST_OPSET, OLDEST_OPSET, ScopeId};
 use crate::options::Exclusions;
-use crate::quantize::{self, BLOCKED_OPSET};
+use crate::quantize::{self, BLOCKED_OPSET, Context};
 use crate::report::Report;
 use crate::rewrite::Ledger;
 use crate::targets::{Quantized, Target};
@@ -40,11 +41,20 @@ impl<'a> Narrowing<'a> {
             return Err(Error::Option(format!("{option}: the model has no node or weight {pattern:?}")));
         }
         self.validate(model, model.graph.opset)?;
-        let is_measured = self.options.calibrate && self.options.quantize.is_some();
-        let measured = if is_measured { quantize::measure(model, self.host)? } else { Default::default() };
+        let (options, host, excluded) = (self.options, self.host, &self.excluded);
+        let mut context = Context { options, host, excluded, ledger, report, adapters: Default::default() };
+        // Without error feedback, these changes of basis do harm.
+        if options.calibrate && options.quantize.is_some() {
+            for change_basis in [quantize::whiten, quantize::rotate] {
+                if change_basis(&mut model.graph, &mut context)? {
+                    let graph = &mut model.graph;
+                    Inference::new(graph, &model.opset_imports, options, host).scope(graph, ScopeId::MAIN)?;
+                }
+            }
+        }
         let ranges = &mut Ranges::default();
-        floats::convert(model, self.options, self.host, &self.excluded, ranges, ledger, report)?;
-        quantize::quantize(model, self.options, &self.excluded, ranges, &measured, ledger, report)?;
+        floats::convert(model, options, host, excluded, ranges, context.ledger, context.report)?;
+        quantize::quantize(model, ranges, context)?;
         floats::convert_interface(&mut model.graph, self.options, ledger, report);
         Ok(())
     }

@@ -11,7 +11,13 @@ use crate::{Error, Host, Options, Result, floats, passes, quantize, targets};
 /// come from here.
 pub fn rules() -> impl Iterator<Item = &'static Rule> {
     let of_targets = targets::rules();
-    let lossy = [&floats::CONVERT_FLOATS, &quantize::QUANTIZE_WEIGHTS, &floats::CONVERT_INTERFACE];
+    let lossy = [
+        &quantize::WHITEN_HEAD,
+        &quantize::ROTATE_STREAM,
+        &floats::CONVERT_FLOATS,
+        &quantize::QUANTIZE_WEIGHTS,
+        &floats::CONVERT_INTERFACE,
+    ];
     passes::names::ALL.iter().copied().chain(crate::rules::all()).chain(of_targets).chain(lossy)
 }
 

@@ -1,7 +1,7 @@
 //! The one way to watch a model run: name values, and get their statistics.
 //!
-//! A copy of the model gets nodes that reduce each value to a short list, so that no activation has to be kept. Those
-//! lists become its only outputs, and the host runs it.
+//! A copy of the model gets nodes that turn each value into a list of floats. Those lists become its only outputs, and
+//! the host runs it. It sets them aside in a file as they come, so a list may be as long as an activation.
 
 use indexmap::IndexMap;
 
@@ -9,12 +9,15 @@ use crate::ir::{DType, Declaration, Graph, Model, NodeId, Op, ScopeId, Tensor, V
 use crate::passes::dce;
 use crate::proto::{self, Placement};
 use crate::rewrite::{self, Builder, Ledger, Term};
+use crate::weights::Data;
 use crate::{Host, Result};
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Statistic {
-    /// Each channel's share of each row's squares, summed over the rows. `trailing` axes follow the channels: 0 or 1.
-    Shares { channels: i64, trailing: usize },
+    /// All its numbers, row by row. `trailing` axes follow the channels: 0 or 1.
+    Rows { rank: usize, trailing: usize },
+    /// The mean square of each row along the last axis.
+    MeanSquares,
     /// How far its numbers go below 0, and how far above.
     Range,
 }
@@ -27,10 +30,9 @@ pub struct Probe {
     pub statistic: Statistic,
 }
 
-/// What each probe saw in all runs together. It sees zeros in a branch that is not taken, and nothing in a loop.
-pub fn observe(model: &Model, probes: &[Probe], host: &dyn Host) -> Result<Vec<Option<Vec<f32>>>> {
-    let (mut model, mut outputs) = (model.clone(), IndexMap::new());
-    let graph = &mut model.graph;
+/// The float32 that each probe saw in each run. A list is empty for a branch that is not taken. A loop has no runs.
+pub fn observe(mut model: Model, probes: &[Probe], host: &dyn Host) -> Result<Vec<Vec<Data>>> {
+    let (graph, mut outputs) = (&mut model.graph, IndexMap::new());
     graph.take_outputs(ScopeId::MAIN);
     let mut attach = |probe: &Probe| {
         let scope = probe.reader.map_or(graph.value(probe.value).scope(), |reader| graph.node(reader).scope());
@@ -43,11 +45,13 @@ pub fn observe(model: &Model, probes: &[Probe], host: &dyn Host) -> Result<Vec<O
     let indices: Vec<Option<usize>> = probes.iter().map(&mut attach).collect();
     dce::remove_dead_code(graph, &mut Ledger::unrestricted());
     let runs = if outputs.is_empty() { Vec::new() } else { host.observe(proto::encode(&model, &Placement::Indexed))? };
-    let seen = |(probe, index): (&Probe, Option<usize>)| {
-        let lists = index.into_iter().flat_map(|index| runs.iter().map(move |run| run[index].clone()));
-        lists.reduce(|all, next| all.into_iter().zip(next).map(|(a, b)| probe.statistic.combine(a, b)).collect())
-    };
-    Ok(probes.iter().zip(indices).map(seen).collect())
+    let seen = |index: usize| runs.iter().map(|run| run[index].clone()).collect();
+    Ok(indices.into_iter().map(|index| index.map(seen).unwrap_or_default()).collect())
+}
+
+/// The numbers of a short list.
+pub fn numbers(list: &Data) -> Result<Vec<f32>> {
+    Ok(list.read_all()?.as_chunks().0.iter().copied().map(f32::from_le_bytes).collect())
 }
 
 /// Makes the statistic the model's next output, by way of a new output of each If around it.
@@ -56,13 +60,13 @@ fn expose(graph: &mut Graph, probe: &Probe) {
     let builder = Builder::new(graph.node(reader));
     let dtype = graph.value(probe.value).dtype().unwrap_or(DType::F32);
     let list = probe.statistic.of(builder.term(graph.value(probe.value), dtype).cast(DType::F32)).into();
-    let (mut value, length) = (rewrite::insert(graph, reader, &list), probe.statistic.length());
+    let mut value = rewrite::insert(graph, reader, &list);
     let floats = || Some(Declaration::of_tensor(Some(DType::F32), None));
     while let Some(choice) = graph.value(value).scope().owner().map(|choice| choice.id) {
         for branch in graph.node(choice).subgraphs().map(|branch| branch.id).collect::<Vec<_>>() {
-            let zeros = Tensor::from_floats(DType::F32, &[length], (0..length).map(|_| 0.0));
+            let empty = Tensor::from_floats(DType::F32, &[0], []);
             let is_own = graph.value(value).scope().id == branch;
-            let given = if is_own { value } else { graph.add_constant(branch, "unseen".into(), zeros) };
+            let given = if is_own { value } else { graph.add_constant(branch, "unseen".into(), empty) };
             graph.add_output(branch, given, floats());
         }
         value = graph.add_node_output(choice, "seen".into());
@@ -80,31 +84,17 @@ fn add_reader(graph: &mut Graph, id: ValueId) -> NodeId {
 impl Statistic {
     fn of(self, x: Term) -> Term {
         match self {
-            Self::Shares { channels, trailing } => {
-                let squares = x * x;
-                let shares = squares / (squares.along(Op::ReduceSum, &[-1 - trailing as i64]) + 1e-30);
-                let rows = if trailing > 0 { shares.along(Op::ReduceSum, &[-1]) } else { shares };
-                rows.reshape(&[-1, channels]).along(Op::ReduceSum, &[0]).reshape(&[channels])
+            Self::Rows { trailing: 0, .. } => x.reshape(&[-1]),
+            Self::Rows { rank, .. } => {
+                let rank = rank as i64;
+                x.transpose(&(0..rank - 2).chain([rank - 1, rank - 2]).collect::<Vec<_>>()).reshape(&[-1])
             }
+            Self::MeanSquares => (x * x).along(Op::ReduceMean, &[-1]).reshape(&[-1]),
             Self::Range => {
                 // With a 0, since the value may be empty.
                 let all = x.reshape(&[-1]).concat(&[x.number(0.0).reshape(&[1])], 0);
                 all.along(Op::ReduceMin, &[0]).map(Op::Neg).concat(&[all.along(Op::ReduceMax, &[0])], 0)
             }
-        }
-    }
-
-    fn length(self) -> i64 {
-        match self {
-            Self::Shares { channels, .. } => channels,
-            Self::Range => 2,
-        }
-    }
-
-    fn combine(self, a: f32, b: f32) -> f32 {
-        match self {
-            Self::Shares { .. } => a + b,
-            Self::Range => a.max(b),
         }
     }
 }

@@ -13,6 +13,11 @@ const LARGE_TENSOR_BYTES: u64 = 1 << 20;
 /// Enough for any element type.
 const ALIGNMENT: u64 = 16;
 
+/// The most bytes that aligning a tensor of this size adds to a data file.
+pub fn most_padding(size: u64) -> u64 {
+    if size >= LARGE_TENSOR_BYTES { LARGE_ALIGNMENT } else { ALIGNMENT }
+}
+
 const INDEXED_LOCATION: &[u8] = b"weights";
 
 /// Small tensors are inline under all of these, and so are the operands that shape inference reads.
@@ -44,7 +49,7 @@ impl<'a> Weights<'a> {
         match self.placement {
             Placement::Inline => None,
             Placement::External(location) => {
-                let alignment = if data.size() >= LARGE_TENSOR_BYTES { LARGE_ALIGNMENT } else { ALIGNMENT };
+                let alignment = most_padding(data.size());
                 let mut append = || self.file.append(data.clone(), alignment);
                 let offset = match data.in_data_file() {
                     Some(span) => *self.offsets.entry(span.identity()).or_insert_with(append),

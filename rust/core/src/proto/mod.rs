@@ -20,6 +20,7 @@ mod reader;
 pub mod sharding;
 mod writer;
 
+pub(crate) use self::encode_tensor::most_padding;
 pub use declaration::container_type;
 pub use decode::{Decoded, decode, decode_without_data};
 pub use encode::{encode, metadata_entry};

@@ -1,40 +1,160 @@
-//! Measuring how large each channel is that a weight multiplies.
+//! Fitting each weight to what it multiplies: as a run has shown that, or else as the graph suggests.
 
 use rustc_hash::FxHashMap;
 
+use super::Weight;
+use super::kinds::{self, Kind};
+use super::plan::{Plan, importance};
 use super::readers::{self, Reader, Use};
-use crate::ir::{Model, ValueId};
+use super::write::Stored;
+use crate::ir::{Graph, Model, Node, Op, Role, Value, ValueId};
 use crate::ops::weights::summed_from_end;
 use crate::probe::{self, Probe, Statistic};
+use crate::weights::dense::Dense;
+use crate::weights::{Data, Feedback, Float, Floats, Quantizer, Scheme};
 use crate::{Host, Result};
 
-/// So many rows in which all channels are equal join those that were seen, or a few rows would decide everything.
-const EVEN_ROWS: f32 = 8.0;
+/// What one reader of a weight multiplied it by, in each run.
+struct Sample {
+    input: ValueId,
+    rows: Vec<Data>,
+    /// The mean square of each row of the residual stream before and after, if the result is added to that.
+    stream: Vec<Vec<Data>>,
+}
 
-/// For each weight that a run has reached, in proportion.
-pub type MeanSquares = FxHashMap<ValueId, Vec<f32>>;
+#[derive(Default)]
+pub struct Calibration {
+    samples: FxHashMap<ValueId, Vec<Sample>>,
+    /// The latest moments, by the inputs that they are of, since layers in a row often read the same.
+    moments: Option<(Vec<ValueId>, Dense)>,
+    /// What follows from those, for a size of blocks.
+    feedback: FxHashMap<usize, Option<Feedback>>,
+}
 
-/// For a model whose values have their facts.
-pub fn measure(model: &Model, host: &dyn Host) -> Result<MeanSquares> {
-    let graph = &model.graph;
-    let probe = |weight: ValueId, reader: &Reader| {
-        let (node, slot) = (graph.node(reader.node), usize::from(reader.role == Use::Left));
-        let channels = graph.value(weight).fixed_shape().ok()?[reader.axis];
-        let trailing = if node.input(slot).rank() == Ok(1) { 0 } else { summed_from_end(node, slot) };
-        let statistic = Statistic::Shares { channels, trailing };
-        (reader.role != Use::Table)
-            .then_some((weight, Probe { reader: Some(node.id), value: node.input(slot).id, statistic }))
-    };
-    let found = readers::find(graph);
-    let alike = found
-        .iter()
-        .flat_map(|(&weight, all)| all.iter().filter(|it| it.axis == all[0].axis).map(move |it| (weight, it)));
-    let (weights, probes): (Vec<_>, Vec<_>) = alike.filter_map(|(weight, reader)| probe(weight, reader)).unzip();
-    let mut sums = MeanSquares::default();
-    for (weight, seen) in weights.into_iter().zip(probe::observe(model, &probes, host)?) {
-        let Some(seen) = seen.filter(|seen| seen.iter().any(|&share| share > 0.0)) else { continue };
-        let sum = sums.entry(weight).or_insert_with(|| vec![EVEN_ROWS / seen.len() as f32; seen.len()]);
-        sum.iter_mut().zip(seen).filter(|(_, share)| share.is_finite()).for_each(|(sum, share)| *sum += share);
+impl Calibration {
+    /// For a model whose values have their facts.
+    pub fn record(model: &Model, weights: &[Weight], host: &dyn Host) -> Result<Self> {
+        let (mut model, mut probes, mut owners) = (model.clone(), Vec::new(), Vec::new());
+        for weight in weights {
+            let is_alike = |it: &&Reader| it.role != Use::Table && it.axis == weight.readers[0].axis;
+            for reader in weight.readers.iter().filter(is_alike) {
+                let kind = weight.pieces[0].kind;
+                if kind == Kind::Head {
+                    show_all_tokens(&mut model.graph, reader);
+                }
+                let own = probes_of(model.graph.node(reader.node), reader.role, kind);
+                owners.extend(own.first().map(|probe| (weight.id, probe.value, own.len())));
+                probes.extend(own);
+            }
+        }
+        let (mut seen, mut this) = (probe::observe(model, &probes, host)?.into_iter(), Self::default());
+        for (weight, input, count) in owners {
+            let (rows, stream) = (seen.next().unwrap_or_default(), seen.by_ref().take(count - 1).collect());
+            this.samples.entry(weight).or_default().push(Sample { input, rows, stream });
+        }
+        Ok(this)
     }
-    Ok(sums)
+
+    pub fn quantize<'w>(&mut self, graph: &Graph, weight: &'w Weight) -> Result<Vec<Stored<'w>>> {
+        let (value, scratch) = (graph.value(weight.id), &graph.scratch);
+        let channels = value.fixed_shape().expect("a weight is a constant")[weight.readers[0].axis] as usize;
+        self.load(weight.id, channels)?;
+        let mut stored = Vec::new();
+        for plan in weight.pieces.iter().map(|piece| piece.plan()) {
+            let Plan { scheme, packing, .. } = *plan;
+            let (matrix, moments) = (plan.matrix.clone(), self.moments.as_ref().map(|(_, moments)| moments));
+            // A stack of matrices has rows beyond the channels.
+            let feedback = moments.filter(|_| matrix.rows == channels).and_then(|moments| {
+                self.feedback.entry(scheme.block).or_insert_with(|| Feedback::new(moments, scheme.block)).as_ref()
+            });
+            let parts = if let Some(feedback) = feedback {
+                Quantizer::with_feedback(matrix, scheme, packing, feedback, scratch)?
+            } else {
+                let diagonal = |it: &Dense| (0..matrix.rows).map(|row| it[(row % channels, row % channels)]).collect();
+                let measured = moments.map(diagonal).and_then(importance);
+                let scheme = Scheme { is_thorough: measured.is_some(), ..scheme };
+                let importance = measured.or_else(|| guess(graph, &weight.readers, matrix.rows));
+                Quantizer::over(matrix, scheme, packing, importance.as_deref(), scratch)?
+            };
+            stored.push((plan, plan.tensors(value, &weight.readers, parts)));
+        }
+        Ok(stored)
+    }
+
+    /// Makes the moments those of this weight's inputs, if a run has seen any.
+    fn load(&mut self, weight: ValueId, channels: usize) -> Result<()> {
+        let samples = self.samples.remove(&weight).unwrap_or_default();
+        let inputs: Vec<ValueId> = samples.iter().map(|sample| sample.input).collect();
+        if self.moments.as_ref().is_some_and(|(known, moments)| *known == inputs && moments.nrows() == channels) {
+            return Ok(());
+        }
+        (self.moments, self.feedback) = Default::default();
+        if samples.is_empty() || channels > MAX_CHANNELS {
+            return Ok(());
+        }
+        let (mut moments, mut tokens) = (Dense::zeros(channels, channels), 0);
+        for sample in &samples {
+            for (run, data) in sample.rows.iter().enumerate() {
+                let columns = data.size() as usize / 4 / channels;
+                let rows =
+                    Floats { data: data.clone(), float: Float::Single, rows: channels, columns, is_transposed: true };
+                // The next norm divides a token's error by the size of its stream.
+                let mut sizes =
+                    sample.stream.iter().map(|runs| probe::numbers(&runs[run])).collect::<Result<Vec<_>>>()?;
+                sizes.retain(|sizes| sizes.len() == columns);
+                let size = |token: usize| sizes.iter().map(|sizes| sizes[token]).reduce(f32::max).unwrap_or(1.0);
+                rows.add_squares(&mut moments, &[], |token| size(token).sqrt().recip())?;
+                tokens += columns;
+            }
+        }
+        // Few tokens show correlations that are not there.
+        let doubt = 1.0 + channels as f32 / tokens.max(1) as f32;
+        (0..channels).for_each(|at| moments[(at, at)] *= doubt);
+        self.moments = Some((inputs, moments));
+        Ok(())
+    }
+}
+
+/// The moments of more channels, with their factor, would take over 8 GB.
+const MAX_CHANNELS: usize = 1 << 15;
+
+/// The probe of a layer's input, then those of the stream.
+fn probes_of(layer: Node, role: Use, kind: Kind) -> Vec<Probe> {
+    let slot = usize::from(role == Use::Left);
+    let (input, reader) = (layer.input(slot), Some(layer.id));
+    let trailing = if input.rank() == Ok(1) { 0 } else { summed_from_end(layer, slot) };
+    let Ok(rank) = (if trailing == 0 { Ok(0) } else { input.rank() }) else { return Vec::new() };
+    let stream = kinds::residual_sum(layer).filter(|_| matches!(kind, Kind::AttentionOutput | Kind::Down));
+    let stream = stream
+        .filter(|values| values.iter().all(|it| it.scope() == layer.scope() && it.rank().is_ok_and(|rank| rank > 0)));
+    let size = |value: Value| Probe { reader: None, value: value.id, statistic: Statistic::MeanSquares };
+    let rows = Probe { reader, value: input.id, statistic: Statistic::Rows { rank, trailing } };
+    std::iter::once(rows).chain(stream.into_iter().flatten().map(size)).collect()
+}
+
+/// Takes out a Slice that leaves a head only the last token, since it learns as much from each of the others.
+fn show_all_tokens(graph: &mut Graph, head: &Reader) {
+    let is_by_token = |node: &Node| match node.op() {
+        Op::MatMul => node.input(1).constant().is_ok(),
+        Op::Add => kinds::only_hands_on(*node),
+        op => matches!(op, Op::Cast | Op::Div | Op::Mul | Op::Slice) || op.slot_of(Role::Gain) == Some(1),
+    };
+    let cuts_tokens = |node: &Node| {
+        let is_last_token =
+            |cuts: Vec<crate::ir::Slicing>| matches!(&cuts[..], [cut] if cut.axis == 1 && cut.start == -1);
+        node.op() == Op::Slice && node.input(0).rank() == Ok(3) && node.slicings().is_ok_and(is_last_token)
+    };
+    let slice = kinds::origins(graph.node(head.node).input(0)).take_while(is_by_token).find(cuts_tokens);
+    if let Some((part, whole)) = slice.map(|it| (it.output(), it.input(0).id)).filter(|(part, _)| !part.is_output()) {
+        for (user, slot) in part.uses().collect::<Vec<_>>() {
+            graph.redirect(user, slot, whole);
+        }
+    }
+}
+
+fn guess(graph: &Graph, readers: &[Reader], rows: usize) -> Option<Vec<f32>> {
+    let mut layers = readers.iter().filter(|reader| reader.role != Use::Table);
+    let only = layers.next().filter(|reader| reader.role == Use::Right && layers.next().is_none())?;
+    let layer = Some(graph.node(only.node)).filter(|layer| !layer.flag("transA"))?;
+    importance(readers::mean_squares_after_norm(layer.input(0), rows as i64)?)
 }

@@ -1,75 +1,122 @@
 //! Weights as blocks of small integers.
 //!
-//! This decides and edits the graph. The weights stay references, and are quantized while they are saved.
+//! This decides and edits the graph. Without calibration the weights stay references, and are quantized while they
+//! are saved.
 
+mod budget;
 mod calibration;
+mod kinds;
 mod plan;
 mod readers;
+mod rotate;
+mod stream;
+mod whiten;
 mod write;
 
-use indexmap::IndexMap;
+use std::collections::BTreeMap;
 
-pub use self::calibration::{MeanSquares, measure};
+use indexmap::{IndexMap, IndexSet};
+
+use self::budget::Piece;
+use self::calibration::Calibration;
+use self::kinds::Kind;
 pub use self::plan::{BLOCKED_OPSET, blocks_lost_at};
 use self::plan::{NOT_FINITE, Settings};
-use self::readers::Use;
-use crate::floats::Ranges;
-use crate::ir::{DType, Graph, Model, Name, Op, OpsetImport};
+use self::readers::{Reader, Use};
+pub use self::rotate::{ROTATE_STREAM, rotate};
+pub use self::whiten::{WHITEN_HEAD, whiten};
+use crate::floats::{Ranges, converted};
+use crate::ir::{DType, Graph, Model, Name, Op, OpsetImport, Tensor, ValueId};
 use crate::options::{Exclusions, Quantize};
 use crate::report::{Report, some_of};
 use crate::rewrite::{Ledger, Rule};
 use crate::targets::Target;
 use crate::weights::Bits;
-use crate::{Options, Result};
+use crate::{Error, Host, Options, Result};
 
 pub static QUANTIZE_WEIGHTS: Rule = Rule::pass("quantize-weights", "Store weights as blocks of small integers").lossy();
 
 /// The first version of the format that has four-bit types.
 const FOUR_BIT_IR_VERSION: i64 = 10;
 
+/// Small matrices that change the basis of other weights. Their error would add to all of those, so they stay floats.
+pub type Adapters = IndexSet<ValueId>;
+
+/// What the lossy steps work with.
+pub struct Context<'a> {
+    pub options: &'a Options,
+    pub host: &'a dyn Host,
+    pub excluded: &'a Exclusions<'a>,
+    pub ledger: &'a mut Ledger,
+    pub report: &'a mut Report,
+    pub adapters: Adapters,
+}
+
+/// A weight that is to be quantized.
+struct Weight {
+    id: ValueId,
+    readers: Vec<Reader>,
+    pieces: Vec<Piece>,
+}
+
 /// For a model whose values have their facts. Afterwards they need to be inferred anew.
-pub fn quantize(
-    model: &mut Model,
-    options: &Options,
-    excluded: &Exclusions,
-    ranges: &mut Ranges,
-    measured: &MeanSquares,
-    ledger: &mut Ledger,
-    report: &mut Report,
-) -> Result<()> {
+pub fn quantize(model: &mut Model, ranges: &mut Ranges, context: Context) -> Result<()> {
+    let Context { options, host, excluded, ledger, report, adapters } = context;
     let bits = match options.quantize.filter(|_| ledger.allows(&QUANTIZE_WEIGHTS)) {
         Some(Quantize::Int4) => Bits::Four,
         Some(Quantize::Int8) => Bits::Eight,
         None => return Ok(()),
     };
-    let (found, graph) = (&readers::find(&model.graph), &mut model.graph);
+    let (mut found, graph) = (readers::find(&model.graph), &model.graph);
     ranges.scan(graph, found.keys().copied())?;
+    found.retain(|id, _| !adapters.contains(id));
     let tables = found.iter().filter(|(_, readers)| readers.iter().any(|reader| reader.role == Use::Table));
     let settings = Settings {
         bits,
         block: options.block_size,
+        has_limit: options.max_size.is_some(),
         target: Target::of(options),
         excluded,
-        measured,
+        ranges,
         vocabulary: tables.filter_map(|(&id, _)| Some(graph.value(id).constant().ok()?.count())).max().unwrap_or(0),
     };
-    let (mut left, mut wider) = (IndexMap::<_, Vec<Name>>::new(), Vec::new());
-    for (&id, readers) in found {
-        let (weight, name) = (graph.value(id), graph.value(id).name().clone());
-        let plan = match settings.plan(weight, readers, ranges) {
-            Ok(plan) => plan,
-            Err(reason) => {
-                left.entry(reason.0).or_default().push(name);
-                continue;
+    if found.is_empty() {
+        report.warnings.push("nothing was quantized: no MatMul, Gemm or Gather reads a weight of floats".into());
+    }
+    let (mut left, mut weights, mut plain_bytes) = (IndexMap::<_, Vec<Name>>::new(), Vec::new(), 0);
+    for ((kind, harm), (id, readers)) in kinds::classify(graph, &found).into_iter().zip(found) {
+        match settings.plan(graph.value(id), &readers) {
+            Ok(plain) => {
+                // Whitening about halves the harm that a head does.
+                let harm = if kind == Kind::Head && !adapters.is_empty() { harm / 2.0 } else { harm };
+                let (pieces, bytes) = settings.pieces(graph.value(id), &readers, plain, (kind, harm));
+                weights.push(Weight { id, readers, pieces });
+                plain_bytes += bytes;
             }
-        };
-        let tensors = plan.tensors(weight, readers)?;
-        if matches!(tensors[0].dtype(), DType::I4 | DType::U4) {
+            Err(reason) => left.entry(reason.0).or_default().push(graph.value(id).name().clone()),
+        }
+    }
+    let halves = halved(graph, &adapters, ranges);
+    share_out(model, &mut weights, plain_bytes, &halves, options, host)?;
+    report.notes.extend(summary(&weights, bits, options));
+
+    let mut calibration =
+        if options.calibrate { Calibration::record(model, &weights, host)? } else { Default::default() };
+    let graph = &mut model.graph;
+    for (done, weight) in weights.iter().enumerate() {
+        if options.calibrate && done % weights.len().div_ceil(10) == 0 {
+            host.announce(&format!("Quantizing weight {} of {}", done + 1, weights.len()))?;
+        }
+        let pieces = calibration.quantize(graph, weight)?;
+        if matches!(pieces[0].1[0].dtype(), DType::I4 | DType::U4) {
             model.ir_version = model.ir_version.max(FOUR_BIT_IR_VERSION);
         }
-        let subject = |_: &Graph| format!("the weight {name:?}");
-        ledger.edit(graph, &QUANTIZE_WEIGHTS, subject, |graph| plan.apply(graph, id, readers, tensors));
-        wider.extend((plan.scheme.bits != bits).then_some(name));
+        let subject = |graph: &Graph| format!("the weight {:?}", graph.value(weight.id).name());
+        ledger.edit(graph, &QUANTIZE_WEIGHTS, subject, |graph| write::apply(graph, weight.id, &weight.readers, pieces));
+    }
+    for (id, half) in halves {
+        let subject = |graph: &Graph| graph.value(id).describe();
+        ledger.edit(graph, &QUANTIZE_WEIGHTS, subject, |graph| write::store_as_half(graph, id, half));
     }
     let domain = Op::MatMulNBits.domain();
     let is_imported = OpsetImport::version_of(&model.opset_imports, domain.as_bytes()).is_some();
@@ -77,10 +124,6 @@ pub fn quantize(
         model.opset_imports.push(OpsetImport::new(domain, 1));
     }
 
-    if let [first, ..] = &wider[..] {
-        let which = some_of(wider.len(), format_args!("{first:?}"));
-        report.notes.push(format!("Tables that are tied to a layer, or small, have 8 bits: {which}."));
-    }
     for (reason, names) in &left {
         let which = some_of(names.len(), format_args!("{:?}", names[0]));
         match *reason == NOT_FINITE.0 {
@@ -88,8 +131,63 @@ pub fn quantize(
             false => report.notes.push(format!("Weights stay floats where {reason}: {which}.")),
         }
     }
-    if found.is_empty() {
-        report.warnings.push("nothing was quantized: no MatMul, Gemm or Gather reads a weight of floats".into());
-    }
     Ok(())
+}
+
+/// The adapters of float32 that fit float16, in that type.
+fn halved(graph: &Graph, adapters: &Adapters, ranges: &Ranges) -> Vec<(ValueId, Tensor)> {
+    let half = |&id: &ValueId| {
+        let tensor = graph.value(id).constant().ok().filter(|it| it.dtype() == DType::F32 && !it.is_small())?;
+        ranges.get(id).filter(|&range| plan::suits_half(range)).map(|_| (id, converted(tensor, DType::F16, false)))
+    };
+    adapters.iter().filter_map(half).collect()
+}
+
+/// Chooses for each piece. Unless the user has set a size, all may take what `plain_bytes` would.
+fn share_out(
+    model: &Model,
+    weights: &mut [Weight],
+    plain_bytes: u64,
+    halves: &[(ValueId, Tensor)],
+    options: &Options,
+    host: &dyn Host,
+) -> Result<()> {
+    let pieces = || weights.iter().flat_map(|weight| &weight.pieces);
+    let least = budget::least(pieces()) + halves.iter().map(|(_, half)| half.stored().size()).sum::<u64>();
+    let spare = match options.max_size {
+        None => plain_bytes.saturating_sub(least),
+        Some(limit) => {
+            let ids = weights.iter().map(|weight| weight.id).chain(halves.iter().map(|half| half.0));
+            let replaced: Vec<_> = ids.map(|id| model.graph.value(id)).collect();
+            let least = least + budget::rest_of(model, &replaced, pieces().count() + halves.len());
+            limit.checked_sub(least).ok_or_else(|| {
+                let (option, megabytes) = (host.phrase("{max_size}"), least.div_ceil(1000) as f64 / 1000.0);
+                Error::Option(format!("{option}: the smallest size that this model can reach is {megabytes}MB"))
+            })?
+        }
+    };
+    budget::spend(weights.iter_mut().flat_map(|weight| &mut weight.pieces).collect(), spare);
+    Ok(())
+}
+
+/// A sentence for each kind of layer, unless all have just what was asked for.
+fn summary(weights: &[Weight], bits: Bits, options: &Options) -> Vec<String> {
+    let mut forms = BTreeMap::<_, BTreeMap<_, (usize, u64)>>::new();
+    for piece in weights.iter().flat_map(|weight| &weight.pieces) {
+        let scheme = piece.plan().scheme;
+        let (count, bytes) =
+            forms.entry(piece.kind).or_default().entry((scheme.bits.count(), scheme.block)).or_default();
+        (*count, *bytes) = (*count + 1, *bytes + piece.plan().bytes());
+    }
+    let is_plain = forms.values().flat_map(BTreeMap::keys).all(|&form| form == (bits.count(), options.block_size));
+    if is_plain && options.max_size.is_none() {
+        return Vec::new();
+    }
+    let phrase = |(&(bits, block), &(count, bytes)): (&(usize, usize), &(usize, u64))| {
+        format!("{count} with {bits} bits in blocks of {block} ({:.2} MB)", bytes as f64 / 1e6)
+    };
+    let sentence = |(kind, forms): (&Kind, &BTreeMap<_, _>)| {
+        format!("{}: {}.", kind.title(), forms.iter().map(phrase).collect::<Vec<_>>().join(", "))
+    };
+    forms.iter().map(sentence).collect()
 }

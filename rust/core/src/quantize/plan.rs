@@ -1,13 +1,16 @@
 //! Choosing whether and how each weight is quantized.
 
-use super::MeanSquares;
+use std::ops::Range;
+
 use super::readers::{self, Reader, Use};
 use crate::floats::{Ranges, goes_to_scores, is_mask_like};
 use crate::ir::{DType, Known, Op, Reason, Tensor, Value, ensure};
 use crate::ops::precision::{Magnifier, ensure_may_round};
+use crate::ops::weights::is_adapter;
 use crate::options::Exclusions;
+use crate::proto::most_padding;
 use crate::targets::{Quantized, Target};
-use crate::weights::{Bits, Floats, Packing, Scheme, ValueRange};
+use crate::weights::{Bits, Float, Floats, Packing, Scheme, ValueRange};
 
 /// The first opset whose DequantizeLinear takes blocks.
 pub const BLOCKED_OPSET: i64 = 21;
@@ -15,6 +18,8 @@ pub const BLOCKED_OPSET: i64 = 21;
 const MIN_TERMS: i64 = 16;
 /// Larger numbers are no trained weights, and the search for a scale would overflow.
 const MAX_MAGNITUDE: f64 = 1e30;
+/// The scales of a weight whose largest number lies here keep their precision in float16.
+const NARROW_MAGNITUDES: Range<f64> = 1e-2..1e4;
 pub const NOT_FINITE: Reason = Reason("they hold NaN, infinity or the largest floats");
 
 /// The opset from which on the target has no kernel for the standard form, if there is one.
@@ -22,50 +27,96 @@ pub fn blocks_lost_at(target: &Target) -> Option<i64> {
     target.lost_kernels.iter().find(|(_, ops)| ops.contains(&Op::DequantizeLinear)).map(|&(opset, _)| opset)
 }
 
-/// What becomes of one weight. `write.rs` carries it out.
+/// What becomes of one weight, or of some of its columns. `write.rs` carries it out.
+#[derive(Clone)]
 pub struct Plan {
     pub scheme: Scheme,
     pub packing: Packing,
     pub matrix: Floats,
+    /// The type in which the operator reads the scales. They may be stored in a narrower one.
     pub scales: DType,
-    /// Of each row of the matrix.
-    pub importance: Option<Vec<f32>>,
+    /// What the nodes take that would widen float16 scales, if those can be used.
+    widening_bytes: Option<u64>,
+}
+
+impl Plan {
+    /// The plan for some of the columns, with float16 scales if those save more than their nodes take.
+    pub fn of_columns(&self, columns: Range<usize>) -> Self {
+        let plain = Self { matrix: self.matrix.of_columns(columns), ..*self };
+        let narrow = Self { scheme: Scheme { scales: Float::Half, ..self.scheme }, ..plain.clone() };
+        let saving = self.widening_bytes.map(|nodes| plain.bytes().saturating_sub(narrow.bytes() + nodes));
+        if saving > Some(0) { narrow } else { plain }
+    }
+
+    pub fn has_narrow_scales(&self) -> bool {
+        self.scales.float() != Some(self.scheme.scales)
+    }
+
+    pub fn blocks(&self) -> usize {
+        self.packing.blocks(self.scheme, self.matrix.rows)
+    }
+
+    /// What it takes in a file, at most.
+    pub fn bytes(&self) -> u64 {
+        let (Scheme { bits, block, scales, .. }, blocks) = (self.scheme, self.blocks());
+        let zeros = self.packing.zero_points(self.scheme, self.matrix.rows);
+        let parts = [blocks * block * bits.count(), blocks * 8 * scales.width(), zeros * bits.count()];
+        let sizes = parts.map(|bits| (bits as u64 * self.matrix.columns as u64).div_ceil(8));
+        let nodes = self.widening_bytes.filter(|_| self.has_narrow_scales()).unwrap_or(0);
+        sizes.iter().map(|&size| size + most_padding(size)).sum::<u64>() + nodes
+    }
+
+    /// The bytes of zero points that are all the default.
+    pub fn idle_bytes(&self) -> u64 {
+        let zeros = if self.scheme.is_symmetric { self.packing.zero_points(self.scheme, self.matrix.rows) } else { 0 };
+        (zeros * self.matrix.columns * self.scheme.bits.count() / 8) as u64
+    }
+}
+
+/// A weight as the matrix whose rows run along `axis`, which is one of its last two.
+pub fn matrix_of(tensor: &Tensor, axis: usize) -> Known<Floats> {
+    let (dims, is_transposed) = (tensor.dims(), axis + 1 == tensor.dims().len());
+    let (count, last) = (tensor.count() as usize, dims[dims.len() - 1] as usize);
+    let (rows, columns) = if is_transposed { (last, count / last) } else { (count / last, last) };
+    let float = tensor.dtype().float().ok_or(Reason::NO_MATCH)?;
+    Ok(Floats { data: tensor.data()?.clone(), float, rows, columns, is_transposed })
 }
 
 pub struct Settings<'a> {
     pub bits: Bits,
     pub block: usize,
+    /// Whether the user has set a size, within which any bits and blocks will do.
+    pub has_limit: bool,
     pub target: &'a Target,
     pub excluded: &'a Exclusions<'a>,
-    pub measured: &'a MeanSquares,
+    pub ranges: &'a Ranges,
     /// The elements of the largest table.
     pub vocabulary: u64,
 }
 
 impl Settings<'_> {
-    pub fn plan(&self, weight: Value, readers: &[Reader], ranges: &Ranges) -> Known<Plan> {
-        let (graph, tensor, first) = (weight.graph, weight.constant()?, readers[0]);
-        self.ensure_is_weight(weight, readers, ranges.get(weight.id).ok_or(NOT_FINITE)?)?;
-        let (bits, block) = (self.bits_for(tensor, readers), self.block);
-        let (packing, scales) = self.storage(weight, readers, block)?;
+    /// With the bits and the block that were asked for.
+    pub fn plan(&self, weight: Value, readers: &[Reader]) -> Known<Plan> {
+        self.ensure_is_weight(weight, readers, self.ranges.get(weight.id).ok_or(NOT_FINITE)?)?;
+        self.plan_as(weight, readers, self.bits_for(weight.constant()?, readers), self.block)
+    }
 
-        let (dims, is_transposed) = (tensor.dims(), first.axis + 1 == tensor.dims().len());
-        let (count, last) = (tensor.count() as usize, dims[dims.len() - 1] as usize);
-        let (rows, columns) = if is_transposed { (last, count / last) } else { (count / last, last) };
-        let float = |dtype: DType| dtype.float().ok_or(Reason::NO_MATCH);
-        let matrix =
-            Floats { data: tensor.data()?.clone(), float: float(tensor.dtype())?, rows, columns, is_transposed };
-        let measured = self.measured.get(&weight.id).map(|squares| squares.repeat(rows / squares.len()));
+    pub fn plan_as(&self, weight: Value, readers: &[Reader], bits: Bits, block: usize) -> Known<Plan> {
+        let (packing, scales) = self.storage(weight, readers, block)?;
+        let (matrix, float) =
+            (matrix_of(weight.constant()?, readers[0].axis)?, scales.float().ok_or(Reason::NO_MATCH)?);
         let is_symmetric = bits == Bits::Eight || self.target.quantized == Quantized::Symmetric;
-        let scheme = Scheme { bits, is_symmetric, block, scales: float(scales)?, is_thorough: measured.is_some() };
+        let scheme = Scheme { bits, is_symmetric, block, scales: float, is_thorough: false };
         ensure(is_smaller(&matrix, scheme, packing), "blocks of this size would not make them smaller")?;
-        let guessed = || {
-            let node = graph.node(first.node);
-            let is_layer = readers.len() == 1 && first.role == Use::Right && !node.flag("transA");
-            readers::mean_squares_after_norm(node.input(0), rows as i64).filter(|_| is_layer)
-        };
-        let importance = measured.or_else(guessed).and_then(importance);
-        Ok(Plan { scheme, packing, matrix, scales, importance })
+        let fits = self.ranges.get(weight.id).is_some_and(suits_half);
+        let may_narrow = fits && packing.is_padded() && scales == DType::F32;
+        Ok(Plan {
+            scheme,
+            packing,
+            matrix,
+            scales,
+            widening_bytes: may_narrow.then(|| 300 + 10 * weight.name().len() as u64),
+        })
     }
 
     /// That the constant is a trained weight, which bears small errors, and that nothing else needs it as it is.
@@ -74,6 +125,10 @@ impl Settings<'_> {
         let is_excluded = |reader: &Reader| self.excluded.includes(graph.node(reader.node));
         ensure(!self.excluded.includes_weight(weight) && !readers.iter().any(is_excluded), "they were to be kept")?;
         ensure(readers::count_reads(weight) == readers.len(), "other operators read them too")?;
+        ensure(
+            !readers.iter().any(|it| is_adapter(graph.node(it.node))),
+            "they adapt weights that are quantized already",
+        )?;
         for rows in readers.iter().filter(|it| it.role == Use::Table).map(|it| graph.node(it.node).output()) {
             let is_mask = is_mask_like(ValueRange { has_non_finite: false, ..range });
             ensure(!is_mask && !goes_to_scores(rows), "they are tables of masks, or of biases for scores")?;
@@ -121,13 +176,17 @@ impl Settings<'_> {
     }
 }
 
+pub fn suits_half(range: ValueRange) -> bool {
+    NARROW_MAGNITUDES.contains(&range.magnitude())
+}
+
 fn is_smaller(matrix: &Floats, scheme: Scheme, packing: Packing) -> bool {
     let block_bytes = scheme.block * scheme.bits.count() / 8 + scheme.scales.width() + 1;
     packing.blocks(scheme, matrix.rows) * block_bytes < matrix.rows * matrix.float.width()
 }
 
 /// Scaled to a mean of 1. No channel is left with none: it may only have been silent in one run.
-fn importance(mean_squares: Vec<f32>) -> Option<Vec<f32>> {
+pub fn importance(mean_squares: Vec<f32>) -> Option<Vec<f32>> {
     let mean = mean_squares.iter().map(|&square| f64::from(square)).sum::<f64>() / mean_squares.len() as f64;
     let relative = |&square: &f32| (f64::from(square) / mean + 1e-3) as f32;
     mean.is_normal().then(|| mean_squares.iter().map(relative).collect())

@@ -2,23 +2,84 @@
 
 use super::plan::Plan;
 use super::readers::{Reader, Use};
-use crate::Result;
 use crate::floats::converted;
-use crate::ir::{Attribute, DType, Graph, Name, Node, Op, Operation, Param, Tensor, Value, ValueId, suffixed};
-use crate::rewrite::{self, Draft, Expr};
-use crate::weights::{Bits, Quantizer, Scheme};
+use crate::ir::{Attribute, DType, Graph, Name, Node, Op, Operation, Param, Place, Tensor, Value, ValueId, suffixed};
+use crate::rewrite::{self, Builder, Draft, Expr};
+use crate::weights::{Bits, Data, Scheme};
+
+/// A weight, or a range of its columns, with its codes, its scales, and its zero points if there are any.
+pub type Stored<'p> = (&'p Plan, Vec<Tensor>);
+
+/// Replaces `weight` by one piece, or by two that share out its columns.
+pub fn apply(graph: &mut Graph, weight: ValueId, readers: &[Reader], pieces: Vec<Stored>) {
+    let (name, scope) = (graph.value(weight).name().clone(), graph.value(weight).scope().id);
+    let mut add = |((plan, tensors), stem): (Stored<'_>, Name)| {
+        let named = tensors.into_iter().zip(["codes", "scales", "zero_points"]);
+        let mut parts: Vec<_> = named.map(|(it, part)| graph.add_constant(scope, suffixed(&stem, part), it)).collect();
+        if plan.has_narrow_scales() {
+            let place = graph.value(weight).place_before_readers();
+            parts[1] = add_cast(graph, place, parts[1], plan.scales, suffixed(&stem, "wide"));
+        }
+        (plan.clone(), parts)
+    };
+    let stems = [name.clone(), suffixed(&name, "rest")];
+    let pieces: Vec<(Plan, Vec<ValueId>)> = pieces.into_iter().zip(stems).map(&mut add).collect();
+    let (plan, parts) = &pieces[0];
+    if !plan.packing.is_padded() {
+        return plan.restore(graph, weight, readers, parts);
+    }
+    for reader in readers {
+        let (node, dtype) = (graph.node(reader.node), reader.dtype);
+        let patch = match (&pieces[..], reader.role) {
+            ([first, second], Use::Table) => split_lookup(node, dtype, first, second).into(),
+            ([_, _], _) => {
+                let products = pieces.iter().map(|(plan, parts)| plan.product(node, dtype, parts));
+                node.make(Op::Concat, products).attribute("axis", -1).into()
+            }
+            (_, Use::Table) => plan.lookup(node, node.input(1).into(), dtype, parts).into(),
+            _ => plan.product(node, dtype, parts).into(),
+        };
+        rewrite::apply(graph, reader.node, patch);
+    }
+}
+
+/// Stores a matrix of float32 as float16, behind a Cast that a runtime folds as it loads the model.
+pub fn store_as_half(graph: &mut Graph, id: ValueId, half: Tensor) {
+    let value = graph.value(id);
+    let (name, scope, place) = (value.name().clone(), value.scope().id, value.place_before_readers());
+    let stored = graph.add_constant(scope, suffixed(&name, DType::F16), half);
+    let wide = add_cast(graph, place, stored, DType::F32, name);
+    graph.replace_value(id, wide);
+    graph.remove_unused(vec![id]);
+}
+
+fn add_cast(graph: &mut Graph, place: Place, value: ValueId, dtype: DType, name: Name) -> ValueId {
+    let cast = Operation { attributes: vec![Attribute::new("to", dtype)], ..Op::Cast.into() };
+    graph.add_simple_node(place, cast, &[Some(value)], name)
+}
+
+/// Each id is looked up in both pieces, wrapped into their ranges, and takes the row of the one that it belongs to.
+fn split_lookup(node: Node, dtype: DType, first: &(Plan, Vec<ValueId>), second: &(Plan, Vec<ValueId>)) -> Expr {
+    let (builder, [frequent, rare]) = (Builder::new(node), [first, second].map(|it| it.0.matrix.columns as f64));
+    let ids = builder.term(node.input(1), node.input(1).dtype().unwrap_or(DType::I64));
+    let ids = ids.with(Op::Mod, ids.number(frequent + rare));
+    let [a, b] = [(first, ids, frequent), (second, ids - frequent, rare)].map(|((plan, parts), ids, rows)| {
+        builder.term(plan.lookup(node, ids.with(Op::Mod, ids.number(rows)).into(), dtype, parts), dtype)
+    });
+    ids.along(Op::Unsqueeze, &[-1]).compare(Op::Less, ids.number(frequent)).select(a, b).into()
+}
 
 impl Plan {
-    /// The codes, the scales, and the zero points if there are any.
-    pub fn tensors(&self, weight: Value, readers: &[Reader]) -> Result<Vec<Tensor>> {
+    /// Gives the parts of a weight their types and dims, and leaves out an empty one.
+    pub fn tensors(&self, weight: Value, readers: &[Reader], parts: [Data; 3]) -> Vec<Tensor> {
         let Scheme { bits, block, is_symmetric, .. } = self.scheme;
         let (dtype, dims) = if self.packing.is_padded() {
             let bytes = |codes: usize| (codes * bits.count() / 8) as i64;
             let (rows, columns) = (self.matrix.rows, self.matrix.columns as i64);
             let (blocks, zeros) = (self.blocks() as i64, bytes(self.packing.zero_points(self.scheme, rows)));
-            let is_table = readers.iter().all(|reader| reader.role == Use::Table);
+            let is_flat = self.has_narrow_scales() || readers.iter().all(|reader| reader.role == Use::Table);
             let codes =
-                if is_table { vec![columns, blocks * bytes(block)] } else { vec![columns, blocks, bytes(block)] };
+                if is_flat { vec![columns, blocks * bytes(block)] } else { vec![columns, blocks, bytes(block)] };
             (DType::U8, [codes, vec![columns, blocks], vec![columns, zeros]])
         } else {
             let whole = weight.fixed_shape().expect("a weight is a constant");
@@ -31,45 +92,26 @@ impl Plan {
             };
             (dtype, [whole, blocked.clone(), blocked])
         };
-        let (importance, scratch) = (self.importance.as_deref(), &weight.graph.scratch);
-        let parts = Quantizer::over(self.matrix.clone(), self.scheme, self.packing, importance, scratch)?;
-        let parts = [dtype, self.scales, dtype].into_iter().zip(dims).zip(parts).filter(|(_, data)| data.size() > 0);
-        Ok(parts.map(|((dtype, dims), data)| Tensor::new(dtype, &dims, data)).collect())
+        let scales = if self.has_narrow_scales() { DType::F16 } else { self.scales };
+        let parts = [dtype, scales, dtype].into_iter().zip(dims).zip(parts).filter(|(_, data)| data.size() > 0);
+        parts.map(|((dtype, dims), data)| Tensor::new(dtype, &dims, data)).collect()
     }
 
-    /// Replaces `weight` by its `tensors`.
-    pub fn apply(&self, graph: &mut Graph, weight: ValueId, readers: &[Reader], tensors: Vec<Tensor>) {
-        let (name, scope): (Name, _) = (graph.value(weight).name().clone(), graph.value(weight).scope().id);
-        let named = tensors.into_iter().zip(["codes", "scales", "zero_points"]);
-        let parts: Vec<_> =
-            named.map(|(tensor, part)| graph.add_constant(scope, suffixed(&name, part), tensor)).collect();
-        if self.packing.is_padded() {
-            for reader in readers {
-                let node = graph.node(reader.node);
-                let write = if reader.role == Use::Table { Self::lookup } else { Self::product };
-                let draft = write(self, node, reader.dtype, &parts);
-                rewrite::apply(graph, reader.node, draft.into());
-            }
-            return;
-        }
+    /// Puts a DequantizeLinear in place of `weight`.
+    fn restore(&self, graph: &mut Graph, weight: ValueId, readers: &[Reader], parts: &[ValueId]) {
+        let name = graph.value(weight).name().clone();
         let (axis, block) = (readers[0].axis as i64, self.scheme.block as i64);
         let attributes = vec![Attribute::new("axis", axis), Attribute::new("block_size", block)];
         let operation = Operation { attributes, ..Op::DequantizeLinear.into() };
-        let inputs: Vec<_> = parts.into_iter().map(Some).collect();
+        let inputs: Vec<_> = parts.iter().copied().map(Some).collect();
         let (dtype, place) = (graph.value(weight).dtype(), graph.value(weight).place_before_readers());
         let mut restored = graph.add_simple_node(place, operation, &inputs, name.clone());
         if let Some(dtype) = dtype.ok().filter(|&dtype| dtype != self.scales) {
             graph.rename(restored, suffixed(&name, self.scales));
-            let cast = Operation { attributes: vec![Attribute::new("to", dtype)], ..Op::Cast.into() };
-            restored =
-                graph.add_simple_node(graph.value(restored).place_after_producer(), cast, &[Some(restored)], name);
+            restored = add_cast(graph, graph.value(restored).place_after_producer(), restored, dtype, name);
         }
         graph.replace_value(weight, restored);
         graph.remove_unused(vec![weight]);
-    }
-
-    fn blocks(&self) -> usize {
-        self.packing.blocks(self.scheme, self.matrix.rows)
     }
 
     /// An operator's result has the type of its scales, and the model goes on in `dtype`.
@@ -92,9 +134,17 @@ impl Plan {
         let columns = self.matrix.columns as i64;
         let input =
             if node.flag("transA") { node.make(Op::Transpose, [node.input(0)]).into() } else { node.input(0).into() };
+        // A session without the optimiser packs constant codes although it lacks their scales, and gives wrong numbers.
+        let codes = match self.has_narrow_scales() {
+            true => node
+                .make(Op::Reshape, [parts[0]].map(Expr::Existing))
+                .input(1, Tensor::list(&[columns, self.blocks() as i64, -1]))
+                .into(),
+            false => Expr::Existing(parts[0]),
+        };
         // A table that it is tied to has zero points even where they are the default.
-        let parts = &parts[..if self.scheme.is_symmetric { 2 } else { 3 }];
-        let inputs = std::iter::once(self.widened(node, input, dtype)).chain(parts.iter().copied().map(Expr::Existing));
+        let others = parts[1..if self.scheme.is_symmetric { 2 } else { 3 }].iter().copied().map(Expr::Existing);
+        let inputs = [self.widened(node, input, dtype), codes].into_iter().chain(others);
         let product = self.blocked(node, Op::MatMulNBits, inputs).attribute("accuracy_level", INTEGER_ARITHMETIC);
         let product = product.attribute("K", self.matrix.rows as i64).attribute("N", columns);
 
@@ -121,14 +171,14 @@ impl Plan {
         }
     }
 
-    fn lookup(&self, node: Node, dtype: DType, parts: &[ValueId]) -> Draft {
+    fn lookup(&self, node: Node, ids: Expr, dtype: DType, parts: &[ValueId]) -> Draft {
         let codes = node.graph.value(parts[0]);
         // MatMulNBits wants an axis for the blocks, and GatherBlockQuantized does not.
         let table = match codes.rank() {
             Ok(2) => codes.into(),
             _ => node.make(Op::Reshape, [Expr::from(codes), Tensor::list(&[0, -1]).into()]).into(),
         };
-        let inputs = [table, node.input(1).into()].into_iter().chain(parts[1..].iter().copied().map(Expr::Existing));
+        let inputs = [table, ids].into_iter().chain(parts[1..].iter().copied().map(Expr::Existing));
         let rows = self.blocked(node, Op::GatherBlockQuantized, inputs);
         let rows = self.narrowed(node, rows.attribute("gather_axis", 0).attribute("quantize_axis", 1), dtype);
         if self.matrix.rows == self.blocks() * self.scheme.block {

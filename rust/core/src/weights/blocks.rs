@@ -13,7 +13,7 @@ pub const LANES: usize = 16;
 pub const MAX_BLOCK: usize = 256;
 
 /// Adding this to a small number rounds it to an integer, and leaves that integer in the lowest bits.
-const ROUNDER: f32 = 12_582_912.0;
+pub(super) const ROUNDER: f32 = 12_582_912.0;
 /// Blocks of zeros are given this range, so that nothing is divided by 0.
 const LEAST_RANGE: f32 = 1e-30;
 
@@ -135,14 +135,22 @@ impl WithSimd for Tile<'_> {
 }
 
 #[derive(Clone, Copy)]
-struct Lanes<S> {
-    simd: S,
-    scheme: Scheme,
+pub(super) struct Lanes<S> {
+    pub simd: S,
+    pub scheme: Scheme,
+}
+
+/// The grid that just spans a block.
+pub(super) struct Span<Vector> {
+    range: Vector,
+    /// Of the range, negated.
+    pub middle: Vector,
+    pub per_step: Vector,
 }
 
 /// The multiples of a step that a block's codes can stand for. The bounds have [`ROUNDER`] added.
 #[derive(Clone, Copy)]
-struct Grid<Vector> {
+pub(super) struct Grid<Vector> {
     per_step: Vector,
     zero: Vector,
     lowest: Vector,
@@ -150,11 +158,9 @@ struct Grid<Vector> {
 }
 
 impl<S: Simd> Lanes<S> {
-    /// The scale and zero point that leave the least weighted squared error.
     #[inline(always)]
-    fn search(self, block: &[S::f32s], importance: &[f32], stretches: &[f32]) -> (S::f32s, S::f32s) {
-        let (simd, steps) = (self.simd, self.scheme.bits.steps());
-        let (nothing, rounder) = (simd.splat_f32s(0.0), simd.splat_f32s(ROUNDER));
+    pub fn span(self, block: &[S::f32s]) -> Span<S::f32s> {
+        let (simd, nothing) = (self.simd, self.simd.splat_f32s(0.0));
         let (mut low, mut high) = (nothing, nothing);
         for &number in block {
             (low, high) = (simd.min_f32s(low, number), simd.max_f32s(high, number));
@@ -166,16 +172,29 @@ impl<S: Simd> Lanes<S> {
         }
         let range = simd.max_f32s(simd.sub_f32s(high, low), simd.splat_f32s(LEAST_RANGE));
         let middle = simd.mul_f32s(simd.add_f32s(low, high), simd.splat_f32s(-0.5));
-        let spanning = simd.div_f32s(simd.splat_f32s(steps), range);
-        let (first, last) = self.codes();
+        Span { range, middle, per_step: simd.div_f32s(simd.splat_f32s(self.scheme.bits.steps()), range) }
+    }
 
+    /// The zero point that centres a grid on a span.
+    #[inline(always)]
+    pub fn zero_for(self, middle: S::f32s, per_step: S::f32s) -> S::f32s {
+        let (simd, (first, last), rounder) = (self.simd, self.codes(), self.simd.splat_f32s(ROUNDER));
+        let zero = simd.mul_add_f32s(middle, per_step, simd.splat_f32s((first + last) / 2.0));
+        let zero = simd.sub_f32s(simd.add_f32s(zero, rounder), rounder);
+        simd.min_f32s(simd.max_f32s(zero, simd.splat_f32s(first)), simd.splat_f32s(last))
+    }
+
+    /// The scale and zero point that leave the least weighted squared error.
+    #[inline(always)]
+    fn search(self, block: &[S::f32s], importance: &[f32], stretches: &[f32]) -> (S::f32s, S::f32s) {
+        let (simd, steps, (first, last)) = (self.simd, self.scheme.bits.steps(), self.codes());
+        let (nothing, rounder) = (simd.splat_f32s(0.0), simd.splat_f32s(ROUNDER));
+        let Span { range, middle, per_step: spanning } = self.span(block);
         let (mut best_fit, mut best_zero) = (nothing, simd.splat_f32s(((first + last) / 2.0).ceil()));
         let mut best_scale = simd.div_f32s(range, simd.splat_f32s(steps));
         for &stretch in stretches {
             let per_step = simd.mul_f32s(spanning, simd.splat_f32s(stretch));
-            let zero = simd.mul_add_f32s(middle, per_step, simd.splat_f32s((first + last) / 2.0));
-            let zero = simd.sub_f32s(simd.add_f32s(zero, rounder), rounder);
-            let zero = simd.min_f32s(simd.max_f32s(zero, simd.splat_f32s(first)), simd.splat_f32s(last));
+            let zero = self.zero_for(middle, per_step);
             let grid = self.grid(per_step, zero);
             let (mut products, mut squares) = (nothing, simd.splat_f32s(f32::MIN_POSITIVE));
             for (&number, &importance) in block.iter().zip(importance) {
@@ -202,7 +221,7 @@ impl<S: Simd> Lanes<S> {
     }
 
     #[inline(always)]
-    fn grid(self, per_step: S::f32s, zero: S::f32s) -> Grid<S::f32s> {
+    pub fn grid(self, per_step: S::f32s, zero: S::f32s) -> Grid<S::f32s> {
         let (simd, (first, last)) = (self.simd, self.codes());
         let lowest = simd.sub_f32s(simd.splat_f32s(ROUNDER + first), zero);
         Grid { per_step, zero, lowest, highest: simd.sub_f32s(simd.splat_f32s(ROUNDER + last), zero) }
@@ -210,13 +229,13 @@ impl<S: Simd> Lanes<S> {
 
     /// The nearest level, with [`ROUNDER`] added.
     #[inline(always)]
-    fn nearest(self, number: S::f32s, grid: Grid<S::f32s>) -> S::f32s {
+    pub fn nearest(self, number: S::f32s, grid: Grid<S::f32s>) -> S::f32s {
         let level = self.simd.mul_add_f32s(number, grid.per_step, self.simd.splat_f32s(ROUNDER));
         self.simd.min_f32s(self.simd.max_f32s(level, grid.lowest), grid.highest)
     }
 
     #[inline(always)]
-    fn as_stored(self, scale: S::f32s) -> S::f32s {
+    pub fn as_stored(self, scale: S::f32s) -> S::f32s {
         let (simd, [factor, least, smallest]) = (self.simd, self.scheme.scale_rounding());
         let power = simd.and_f32s(scale, simd.splat_f32s(f32::INFINITY));
         let rounder = simd.max_f32s(simd.mul_f32s(power, simd.splat_f32s(factor)), simd.splat_f32s(least));
@@ -235,7 +254,7 @@ impl<S: Simd> Lanes<S> {
     }
 
     #[inline(always)]
-    fn low_byte(self, rounded: S::f32s) -> S::u32s {
+    pub fn low_byte(self, rounded: S::f32s) -> S::u32s {
         self.simd.and_u32s(self.simd.transmute_u32s_f32s(rounded), self.simd.splat_u32s(0xff))
     }
 }

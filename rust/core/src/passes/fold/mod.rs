@@ -21,7 +21,9 @@ use halves::rounds;
 pub use obstacles::Obstacles;
 pub use size::{Budget, footprint};
 
-use crate::ir::{Class, DType, Graph, Known, Node, Op, OpsetImport, Reason, Tensor, Trait, Value, ensure, fixed_dims};
+use crate::ir::{
+    Class, DType, Graph, Known, Node, Op, OpsetImport, Reason, Role, Tensor, Trait, Value, ensure, fixed_dims,
+};
 use crate::passes::names::{FOLD, FOLD_HALF};
 use crate::rewrite::{Ledger, Patch};
 use crate::{Host, Result};
@@ -44,7 +46,9 @@ pub fn ensure_foldable(node: Node, ledger: &Ledger) -> Known<()> {
         !node.op().is(Trait::Quantizes) || ledger.policy.folds_quantize,
         "TensorRT needs a weight's QuantizeLinear: {fold_quantize} folds it",
     )?;
-    ensure(!dequantizes(node), "quantized weights stay quantized")?;
+    let widens_adapter = node.op() == Op::Cast && node.output().readers().any(crate::ops::weights::is_adapter);
+    ensure(!dequantizes(node) && !widens_adapter, "quantized weights stay quantized")?;
+    ensure(!unpacks_blocks(node), "its scales stay float16, and onnxruntime then needs its codes computed too")?;
     ensure(!rounds(node) || ledger.allows(&FOLD_HALF), "folding half-precision arithmetic rounds")?;
     let size = |value| size::of_value(value).ok_or(Reason("the size of its result is not known beforehand"));
     let add = |bytes: u64, value| Known::Ok(bytes.saturating_add(size(value)?));
@@ -87,6 +91,18 @@ fn dequantizes(node: Node) -> bool {
         }
         op => op.is(Trait::Dequantizes),
     }
+}
+
+/// Whether the node widens the scales of a weight in blocks, or reshapes the codes that go with such scales. Were only
+/// the codes constants, a session without the optimiser would pack them with no scales, and give wrong numbers.
+fn unpacks_blocks(node: Node) -> bool {
+    let has_narrow_scales = |(reader, slot): (Node, usize)| {
+        let scales =
+            reader.op().slot_of(Role::Scales).filter(|&own| slot == own || (slot, reader.op()) == (1, Op::MatMulNBits));
+        let cast = scales.and_then(|slot| reader.optional_input(slot)?.any_producer()).filter(|it| it.op() == Op::Cast);
+        cast.is_some_and(|cast| cast.input(0).dtype() == Ok(DType::F16))
+    };
+    matches!(node.op(), Op::Cast | Op::Reshape) && node.output().reads().any(has_narrow_scales)
 }
 
 /// The fold of one node, if it is quick, needs no runtime and does not grow the model.

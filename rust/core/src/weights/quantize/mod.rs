@@ -7,7 +7,9 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use super::blocks::{Bits, LANES, Scheme, Tile};
+use super::feedback::{Feedback, Fitted, copy_columns};
 use super::kernel::{Matrix, transpose};
+use super::window::Window;
 use super::{Converted, Data, Derived, Float, Permuted, Scratch};
 use crate::Result;
 
@@ -75,8 +77,20 @@ pub struct Floats {
 }
 
 impl Floats {
+    /// Some of the columns: all, unless it is stored column by column.
+    pub fn of_columns(&self, columns: Range<usize>) -> Self {
+        if columns.len() == self.columns {
+            return self.clone();
+        }
+        assert!(self.is_transposed);
+        let (width, line) = (self.float.width(), (self.rows * self.float.width()) as u64);
+        let window =
+            Window { base: self.data.clone(), bytes: columns.start as u64 * line..columns.end as u64 * line, width };
+        Self { data: window.into(), columns: columns.len(), ..*self }
+    }
+
     /// The same matrix, from beneath any conversion and transposition: the pass does both by itself.
-    fn at_source(mut self, scratch: &Scratch) -> Result<Self> {
+    pub(super) fn at_source(mut self, scratch: &Scratch) -> Result<Self> {
         loop {
             let stored = if self.is_transposed { [self.columns, self.rows] } else { [self.rows, self.columns] };
             if let Some(converted) = self.data.derived::<Converted>() {
@@ -92,7 +106,7 @@ impl Floats {
     }
 
     /// Reads a rectangle in the order in which it is stored.
-    fn read(&self, rows: Range<usize>, columns: Range<usize>, bytes: &mut Vec<u8>) -> Result<()> {
+    pub(super) fn read(&self, rows: Range<usize>, columns: Range<usize>, bytes: &mut Vec<u8>) -> Result<()> {
         let (lines, within, length) =
             if self.is_transposed { (columns, rows, self.rows) } else { (rows, columns, self.columns) };
         let width = self.float.width();
@@ -109,6 +123,8 @@ pub struct Quantizer {
     packing: Packing,
     /// For each row, and for those that pad the last block.
     importance: Vec<f32>,
+    /// The outcome, where the matrix had to be fitted as a whole.
+    fitted: Option<Fitted>,
 }
 
 /// The buffers of one thread.
@@ -135,8 +151,27 @@ impl Quantizer {
     ) -> Result<[Data; 3]> {
         let mut importance = importance.map_or_else(|| vec![1.0; matrix.rows], <[_]>::to_vec);
         importance.resize(matrix.rows.next_multiple_of(scheme.block), 1.0);
-        let quantizer = Arc::new(Self { matrix: matrix.at_source(scratch)?, scheme, packing, importance });
-        Ok(PARTS.map(|part| Quantized { quantizer: quantizer.clone(), part }.into()))
+        Ok(Self { matrix: matrix.at_source(scratch)?, scheme, packing, importance, fitted: None }.parts())
+    }
+
+    /// The same with error feedback. That is too much work to do twice, so the parts are computed now.
+    pub fn with_feedback(
+        matrix: Floats,
+        scheme: Scheme,
+        packing: Packing,
+        feedback: &Feedback,
+        scratch: &Scratch,
+    ) -> Result<[Data; 3]> {
+        let matrix = matrix.at_source(scratch)?;
+        let fitted = Some(feedback.fit(&matrix, scheme)?);
+        let parts = Self { matrix, scheme, packing, importance: Vec::new(), fitted }.parts();
+        let [codes, scales, zeros] = parts.map(|part| scratch.keep(&part.read_all()?));
+        Ok([codes?, scales?, zeros?])
+    }
+
+    fn parts(self) -> [Data; 3] {
+        let quantizer = Arc::new(self);
+        PARTS.map(|part| Quantized { quantizer: quantizer.clone(), part }.into())
     }
 
     /// How many lines, rows or columns by the packing, there are, and how many make whole bytes of every part.
@@ -204,12 +239,29 @@ impl Quantizer {
 
     /// Leaves the words, scales and zero points of a strip in `room`.
     fn fit(&self, rows: Range<usize>, columns: Range<usize>, room: &mut Workspace) -> Result<()> {
-        let (scheme, float, size) = (self.scheme, self.matrix.float, self.matrix.float.width());
+        let scheme = self.scheme;
         let (width, blocks) = (columns.len().next_multiple_of(LANES), rows.len().div_ceil(scheme.block));
         let words_per_block = scheme.block * scheme.bits.count() / 32;
         room.words.resize(blocks * words_per_block * width, 0);
         room.scales.resize(blocks * width, 0.0);
         room.zeros.resize(blocks * width, 0);
+        if let Some(fitted) = &self.fitted {
+            let (top, widths) = (rows.start / scheme.block * fitted.width, (width, fitted.width));
+            copy_columns(&mut room.words, &fitted.words[top * words_per_block + columns.start..], widths, width);
+            copy_columns(&mut room.scales, &fitted.scales[top + columns.start..], widths, width);
+            copy_columns(&mut room.zeros, &fitted.zeros[top + columns.start..], widths, width);
+        } else {
+            self.fit_tiles(rows.clone(), columns, room)?;
+        }
+        let stored = self.packing.blocks(scheme, rows.len());
+        room.words.resize(stored * words_per_block * width, 0);
+        room.scales.resize(stored * width, 0.0);
+        Ok(())
+    }
+
+    fn fit_tiles(&self, rows: Range<usize>, columns: Range<usize>, room: &mut Workspace) -> Result<()> {
+        let (scheme, float, size) = (self.scheme, self.matrix.float, self.matrix.float.width());
+        let (width, words_per_block) = (columns.len().next_multiple_of(LANES), scheme.block * scheme.bits.count() / 32);
         if self.matrix.is_transposed {
             self.matrix.read(rows.clone(), columns.clone(), &mut room.stored)?;
         }
@@ -240,9 +292,6 @@ impl Quantizer {
             let (scales, zeros) = (&mut room.scales[block * width..], &mut room.zeros[block * width..]);
             Tile { scheme, width, numbers, importance, words, scales, zeros }.fit();
         }
-        let stored = self.packing.blocks(scheme, rows.len());
-        room.words.resize(stored * words_per_block * width, 0);
-        room.scales.resize(stored * width, 0.0);
         Ok(())
     }
 

@@ -1,0 +1,90 @@
+"""Lets a language model write text to be calibrated on, which takes neither a tokenizer nor a data set."""
+
+from contextlib import closing
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from onnx import ModelProto
+
+from fastsim.checking.data import Masking, Style, generate
+from fastsim.checking.session import LoadError, RunError, Session, Values
+from fastsim.checking.signature import Input
+from fastsim.checking.sizes import PROMPT, Sizer
+from fastsim.job import Job
+from fastsim.report import is_cache
+
+SEQUENCES = 8
+LENGTH = 256
+_FIRST_TOKENS = 256
+"""So many sequences of one token join the others, since the first position is like no other and all attend to it."""
+
+Tokens = NDArray[np.int64]
+
+
+class Decoder(NamedTuple):
+    """The inputs of a model that goes on from a cache, and reads nothing but tokens."""
+
+    inputs: list[Input]
+    ids: Input
+    vocabulary: int
+
+    @staticmethod
+    def of(inputs: list[Input]) -> "Decoder | None":
+        tokens = [it for it in inputs if it.table_rows and len(it.dims) == 2]
+        is_fed = all(it.dtype.kind != "f" or it.is_cache or it.is_mask for it in inputs)
+        if not (tokens and is_fed and any(it.is_cache for it in inputs)):
+            return None
+        ids = max(tokens, key=lambda it: it.table_rows or 0)
+        return None if isinstance(ids.dims[1], int) else Decoder(inputs, ids, ids.table_rows or 0)
+
+    def feeds(self, job: Job) -> list[Values]:
+        """Its text as prompts. There are none if it will not write."""
+        rng = np.random.default_rng(0)
+        batch = self.ids.dims[0] if isinstance(self.ids.dims[0], int) else SEQUENCES
+        # At four bits even a large model fits in memory, and it writes much the same.
+        quick = {"quantize": "int4", "target": "onnxruntime", "without": (), "skip": ()}
+        draft = job.lossless().build(**quick).encode(indexed=True)
+        model = ModelProto.FromString(draft.skeleton())
+        try:
+            with closing(Session(model, draft, job.request.custom_libraries, is_external=False)) as session:
+                session.load_for_speed()
+                texts = [self._write(session, batch, rng) for _ in range(0, SEQUENCES, batch)]
+        except (LoadError, RunError):
+            return []
+        if batch < SEQUENCES:
+            return [self._feed(text, 0) for text in texts]
+        starts = rng.integers(0, self.vocabulary, (_FIRST_TOKENS, 1))
+        return [self._feed(tokens, 0) for tokens in (*np.concatenate(texts)[:, None], starts)]
+
+    def _write(self, session: Session, batch: int, rng: np.random.Generator) -> Tokens:
+        """Samples at temperature 1, from random first tokens. A model with fewer positions writes less."""
+        tokens, cache = rng.integers(0, self.vocabulary, (batch, 1)), dict[str, Any]()
+        past_names = [it.name for it in self.inputs if it.is_cache]
+        for past in range(LENGTH - 1):
+            (outputs,) = session.run([self._feed(tokens[:, -1:], past, cache)])
+            if isinstance(outputs, RunError):
+                if past < 2:
+                    raise outputs
+                return tokens[:, :-1]
+            presents = [value for name, value in outputs.items() if is_cache(name)]
+            scores = [it for name, it in outputs.items() if not is_cache(name) and it.shape[-1:] >= (self.vocabulary,)]
+            if len(presents) != len(past_names) or not scores:
+                raise RunError("it does not score tokens and hand on a cache")
+            cache = dict(zip(past_names, presents, strict=True))
+            logits = scores[0].reshape(batch, -1)[:, : self.vocabulary].astype(np.float32)
+            sums = np.exp(logits - logits.max(1, keepdims=True)).cumsum(1, np.float64)
+            drawn = (sums < rng.random((batch, 1)) * sums[:, -1:]).sum(1, keepdims=True)
+            tokens = np.hstack([tokens, drawn])
+        return tokens
+
+    def _feed(self, tokens: Tokens, past: int, cache: Values | None = None) -> Values:
+        plan = PROMPT._replace(batch=len(tokens), length=tokens.shape[1], cache=past)
+        layout = next(Sizer(self.inputs, {}, 1).attempts(plan))
+        feed = {self.ids.name: tokens.astype(self.ids.dtype), **(cache or {})}
+        for spec in self.inputs:
+            if spec.is_switch:
+                feed[spec.name] = np.full(layout.shapes[spec.name], past > 0)
+            elif spec.name not in feed:
+                feed[spec.name] = generate(spec, layout, Style.POSITIVE, Masking.HOLE, 0)
+        return feed
