@@ -60,12 +60,14 @@ docs: checked
 	"$(BIN)/python" tests/rules_page.py
 
 # MODELS="a.onnx b.onnx" compares on those instead of on generated decoders. PINNED does so for the importers.
+# TRAINED names folders with a trained decoder and its tokenizer, on which drift is measured.
 bench: release
 	"$(BIN)/pip" install --quiet --group bench
 	"$(BIN)/python" -m benches.compare $(MODELS)
 	"$(BIN)/python" -m benches.conversions $(MODELS)
 	"$(BIN)/python" -m benches.importers $(PINNED)
 	"$(BIN)/python" -m benches.results
+	"$(BIN)/python" -m benches.drift $(TRAINED)
 	"$(BIN)/python" -m benches.folds
 	"$(BIN)/python" -m benches.scale
 	"$(BIN)/python" -m benches.numpy_transpose

@@ -15,17 +15,18 @@ NORMS = {
         " {y}_i = Div(1.0, {y}_r) {y}_u = Mul({x}, {y}_i) {y} = Mul({y}_gain, {y}_u)"
     ),
     "a written-out layer norm": (
-        "{y}_a = ReduceMean({x}, [-1]) {y}_c = Sub({x}, {y}_a) {y}_s = Mul({y}_c, {y}_c) {y}_m = ReduceMean({y}_s, [-1])"
-        " {y}_e = Add({y}_m, 0.00001) {y}_r = Sqrt({y}_e) {y}_u = Div({y}_c, {y}_r) {y}_g = Mul({y}_u, {y}_gain)"
-        " {y} = Add({y}_g, {y}_bias)"
+        "{y}_a = ReduceMean({x}, [-1]) {y}_c = Sub({x}, {y}_a) {y}_s = Mul({y}_c, {y}_c)"
+        " {y}_m = ReduceMean({y}_s, [-1]) {y}_e = Add({y}_m, 0.00001) {y}_r = Sqrt({y}_e) {y}_u = Div({y}_c, {y}_r)"
+        " {y}_g = Mul({y}_u, {y}_gain) {y} = Add({y}_g, {y}_bias)"
     ),
 }
 _APART = "q# = MatMul(a#, wq#) k# = MatMul(a#, wk#) v# = MatMul(a#, wv#)"
 _PACKED = "p# = MatMul(a#, wp#)"
 _FUSED = "m# = Attention<q_num_heads=2, kv_num_heads=2, is_causal=1>(q#, k#, v#)"
+_WRITTEN = "t# = Transpose<perm=[0,2,1]>(k#) s# = MatMul(q#, t#) e# = Softmax(s#) m# = MatMul(e#, v#)"
 ATTENTIONS = {
     "apart": f"{_APART} {_FUSED}",
-    "written out": f"{_APART} t# = Transpose<perm=[0,2,1]>(k#) s# = MatMul(q#, t#) e# = Softmax(s#) m# = MatMul(e#, v#)",
+    "written out": f"{_APART} {_WRITTEN}",
     "packed": f"{_PACKED} q#, k#, v# = Split<axis=-1, num_outputs=3>(p#) {_FUSED}",
     "grouped": (
         f"{_PACKED} m#, k#, v# = com.microsoft.GroupQueryAttention<num_heads=2, kv_num_heads=2>"

@@ -47,7 +47,9 @@ def test_error_feedback_gains_from_channels_that_move_together(channels, columns
         channels -= channels % 32
     x = weight(4000, 8, seed=1) @ weight(8, channels, seed=2) + weight(4000, channels, seed=3) / 20
     original = model(f"float[n,{channels}] x", "y = MatMul(x, w)", opset=21, w=weight(channels, columns))
-    results = [fastsim.simplify(original, quantize=bits, calibrate=it, **form).to_proto() for it in ({"x": x[200:]}, False)]
+    results = [
+        fastsim.simplify(original, quantize=bits, calibrate=it, **form).to_proto() for it in ({"x": x[200:]}, False)
+    ]
     calibrated, plain = (error(run(original, x=x[:200]), run(result, x=x[:200])) for result in results)
     # At eight bits, onnxruntime's rounding of the input does as much as that of the weight.
     assert calibrated < (0.5 if bits == "int4" else 0.8) * plain

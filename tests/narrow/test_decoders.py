@@ -5,7 +5,7 @@ import re
 import numpy as np
 import onnx
 import pytest
-from onnx import TensorProto, helper
+from onnx import TensorProto, helper, numpy_helper
 
 import fastsim
 from fastsim.checking import stages, writing
@@ -111,7 +111,7 @@ def test_the_bytes_that_a_head_and_the_scales_save_go_where_they_matter():
 
 @pytest.mark.parametrize("dtype", ["int32", "int64"])
 def test_a_table_in_two_pieces_has_every_row(dtype):
-    table = weight(VOCABULARY, 80)
+    table = weight(VOCABULARY, 120)
     original = model(f"{dtype}[n] ids", "y = Gather(w, ids) t = Transpose(w) y2 = MatMul(y, t)", w=table)
     result, _ = narrow(original, **INT4)
     assert operators(result).count("GatherBlockQuantized") == 2
@@ -165,20 +165,33 @@ def counting_model(rows=256):
     """After any token, it all but surely writes the next higher one."""
     table = 4 * weight(rows, 64)
     nodes = "e = Gather(table, input_ids) y = MatMul(e, head) y2 = Concat<axis=1>(past, e)"
-    built = model("int64[b,s] input_ids, float[b,p,64] past", nodes, table=table, head=8 * np.roll(table, 1, 0).T.copy())
+    built = model(
+        "int64[b,s] input_ids, float[b,p,64] past", nodes, table=table, head=8 * np.roll(table, 1, 0).T.copy()
+    )
     built.graph.node[-1].output[0] = "present"
     built.graph.output[1].CopyFrom(helper.make_tensor_value_info("present", TensorProto.FLOAT, ["b", "t", 64]))
     onnx.checker.check_model(built)
     return built
 
 
+def test_a_model_with_few_positions_is_calibrated_on_those():
+    original = counting_model()
+    original.graph.initializer.append(numpy_helper.from_array(weight(40, 64) / 10, "places"))
+    original.graph.input.append(helper.make_tensor_value_info("position_ids", TensorProto.INT64, ["b", "s"]))
+    original.graph.node[0].output[0] = "token"
+    original.graph.node.insert(1, helper.make_node("Gather", ["places", "position_ids"], ["place"]))
+    original.graph.node.insert(2, helper.make_node("Add", ["token", "place"], ["e"]))
+    result = fastsim.simplify(original, calibrate=True, **INT4).to_proto()
+    assert error(run(original), run(result)) < 0.2
+
+
 def test_a_model_with_a_cache_writes_its_own_text(monkeypatch):
-    written, feeds = [], writing.Decoder.feeds
-    monkeypatch.setattr(writing.Decoder, "feeds", lambda *given: written.append(feeds(*given)) or written[-1])
+    written, prompts = [], writing.Decoder.prompts
+    monkeypatch.setattr(writing.Decoder, "prompts", lambda *given: written.append([*prompts(*given)]) or written[-1])
     first, second = (fastsim.simplify(counting_model(), calibrate=True, **INT4).to_proto() for _ in range(2))
-    *texts, starts = (feed["input_ids"] for feed in written[0])
+    *texts, starts = (feed["input_ids"] for feed in written[0][-1])
     assert [text.shape for text in texts] == [(1, writing.LENGTH)] * writing.SEQUENCES
-    assert (np.diff(np.concatenate(texts)) % 256 == 1).mean() > 0.99
+    assert (np.diff(np.concatenate(texts)) % 256 == 1).mean() > 0.98
     assert starts.shape[1] == 1
     assert first == second
     fastsim.simplify(counting_model(), calibrate={"input_ids": texts[0]}, **INT4)

@@ -35,6 +35,11 @@ LAYERS = {
     "a table in two pieces": (
         "int64[9] ids",
         "i = Mul(ids, 200) e = Gather(w, i) a = Abs(e) t = Transpose(w) y = MatMul(a, t)",
+        (2048, 128),
+    ),
+    "a large tied table of three blocks": (
+        "int64[9] ids",
+        "e = Gather(w, ids) a = Abs(e) t = Transpose(w) y = MatMul(a, t)",
         (2048, 96),
     ),
 }

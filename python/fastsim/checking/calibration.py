@@ -1,7 +1,6 @@
 """Runs a model for the core, which has put probes in it."""
 
 import tempfile
-from collections.abc import Sequence
 from contextlib import closing
 from typing import IO, Any, NamedTuple
 
@@ -14,7 +13,7 @@ from fastsim.checking.session import LoadError, RunError, Subject, Values
 from fastsim.checking.signature import UnfeedableError, read_inputs
 from fastsim.checking.sizes import PROMPT
 from fastsim.checking.stages import Runner
-from fastsim.checking.writing import LENGTH, SEQUENCES, Decoder
+from fastsim.checking.writing import Decoder
 from fastsim.errors import OptionError
 from fastsim.files import system
 from fastsim.job import Job
@@ -58,16 +57,17 @@ def _run(runner: Runner, job: Job) -> list[Values]:
     graph, calibrate = runner.model.graph, job.request.calibrate
     given = read_given(graph, None if calibrate is True else calibrate, {}, "calibration")
     inputs = read_inputs(graph, given.shapes)
-    feeds: Sequence[Values] = ()
     if job.request.quantize and not given.arrays and (decoder := Decoder.of(inputs)):
         job.observer.stage("Writing text to calibrate on")
-        feeds = decoder.feeds(job)
+        for feeds in decoder.prompts(job):
+            job.observer.stage("Calibrating")
+            outcomes = runner.run(feeds)
+            if not isinstance(outcomes[0], RunError):
+                return [outputs for outputs in outcomes if not isinstance(outputs, RunError)]
     job.observer.stage("Calibrating")
-    if feeds and (runs := [run for run in runner.run(feeds) if not isinstance(run, RunError)]):
-        return runs
     has_only_tokens = all(spec.dtype.kind != "f" or spec.is_cache for spec in inputs)
     search = Search(runner, given, may_be_empty=True)
-    trials = search.sample(PROMPT._replace(batch=SEQUENCES if has_only_tokens else 2, length=LENGTH))
+    trials = search.sample(PROMPT._replace(batch=8 if has_only_tokens else 2, length=256))
     if not trials:
         raise LoadError(search.obstacle)
     return [trial.outputs for trial in trials]

@@ -41,7 +41,9 @@ class _Stage(NamedTuple):
 class Runner:
     """Runs one subject, whole if it is small enough. It must be closed."""
 
-    def __init__(self, subject: Subject, libraries: Sequence[str], is_external: bool = False, digest: Digest | None = None) -> None:
+    def __init__(
+        self, subject: Subject, libraries: Sequence[str], is_external: bool = False, digest: Digest | None = None
+    ) -> None:
         """`is_external` says that the subject is to be saved with a data file. Raises LoadError.
 
         `digest` makes something small of each output that the main graph computes, so that it need not be held.

@@ -1,5 +1,6 @@
 """Lets a language model write text to be calibrated on, which takes neither a tokenizer nor a data set."""
 
+from collections.abc import Iterator
 from contextlib import closing
 from typing import Any, NamedTuple
 
@@ -14,10 +15,12 @@ from fastsim.checking.sizes import PROMPT, Sizer
 from fastsim.job import Job
 from fastsim.report import is_cache
 
-SEQUENCES = 8
-LENGTH = 256
+SEQUENCES = 32
+LENGTH = 128
 _FIRST_TOKENS = 256
 """So many sequences of one token join the others, since the first position is like no other and all attend to it."""
+_JOINED = (8, 4, 2, 1)
+"""How many texts make a prompt. Error feedback would move errors onto the late positions if it never saw them."""
 
 Tokens = NDArray[np.int64]
 
@@ -38,24 +41,27 @@ class Decoder(NamedTuple):
         ids = max(tokens, key=lambda it: it.table_rows or 0)
         return None if isinstance(ids.dims[1], int) else Decoder(inputs, ids, ids.table_rows or 0)
 
-    def feeds(self, job: Job) -> list[Values]:
-        """Its text as prompts. There are none if it will not write."""
+    def prompts(self, job: Job) -> Iterator[list[Values]]:
+        """Its text in long prompts, and then in short ones for a model that takes none so long."""
         rng = np.random.default_rng(0)
         batch = self.ids.dims[0] if isinstance(self.ids.dims[0], int) else SEQUENCES
         # At four bits even a large model fits in memory, and it writes much the same.
-        quick = {"quantize": "int4", "target": "onnxruntime", "without": (), "skip": ()}
-        draft = job.lossless().build(**quick).encode(indexed=True)
+        draft = job.lossless().build(quantize="int4", target="onnxruntime", without=(), skip=()).encode(indexed=True)
         model = ModelProto.FromString(draft.skeleton())
         try:
             with closing(Session(model, draft, job.request.custom_libraries, is_external=False)) as session:
                 session.load_for_speed()
                 texts = [self._write(session, batch, rng) for _ in range(0, SEQUENCES, batch)]
         except (LoadError, RunError):
-            return []
-        if batch < SEQUENCES:
-            return [self._feed(text, 0) for text in texts]
-        starts = rng.integers(0, self.vocabulary, (_FIRST_TOKENS, 1))
-        return [self._feed(tokens, 0) for tokens in (*np.concatenate(texts)[:, None], starts)]
+            return
+        if isinstance(self.ids.dims[0], int) and batch > 1:
+            yield [self._feed(text, 0) for text in texts]
+            return
+        text, starts = np.concatenate(texts), rng.integers(0, self.vocabulary, (_FIRST_TOKENS, 1))
+        first_steps = [self._feed(starts, 0)] if batch > 1 else []
+        for joined in _JOINED:
+            prompts = (text[at : at + joined].reshape(1, -1) for at in range(0, len(text), joined))
+            yield [*(self._feed(prompt, 0) for prompt in prompts), *first_steps]
 
     def _write(self, session: Session, batch: int, rng: np.random.Generator) -> Tokens:
         """Samples at temperature 1, from random first tokens. A model with fewer positions writes less."""

@@ -13,7 +13,12 @@ from fastsim.options.readers import Path, Shape
 __all__ = ["OPTIONS", "Options", "Path", "Request", "Shape", "Weights"]
 
 _LOSSY = ("dtype", "quantize", "io_types")
-_NEEDS = {"block_size": ["quantize"], "max_size": ["quantize"], "calibrate": ["dtype", "quantize"], "keep_layers": ["dtype", "quantize"]}
+_NEEDS = {
+    "block_size": ["quantize"],
+    "max_size": ["quantize"],
+    "calibrate": ["dtype", "quantize"],
+    "keep_layers": ["dtype", "quantize"],
+}
 
 
 class Request(SimpleNamespace):

@@ -93,13 +93,13 @@ impl Settings<'_> {
         };
         let all = plain.matrix.columns;
         if !is_split {
-            return (vec![piece(harm, 0..all)], plain.bytes());
+            return (vec![piece(harm, 0..all)], plain.allowance());
         }
         let frequent = (all / HEAD_PARTS[usize::from(self.has_limit)]).next_multiple_of(64);
         // By Zipf's law.
         let share = (frequent as f64).ln() / (all as f64).ln();
         let pieces = vec![piece(harm * share, 0..frequent), piece(harm * (1.0 - share), frequent..all)];
-        (pieces, plain.bytes().saturating_sub(plain.idle_bytes() + SPLIT_BYTES))
+        (pieces, plain.allowance().saturating_sub(plain.idle_bytes() + SPLIT_BYTES))
     }
 }
 

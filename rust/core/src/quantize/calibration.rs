@@ -73,7 +73,7 @@ impl Calibration {
                 let diagonal = |it: &Dense| (0..matrix.rows).map(|row| it[(row % channels, row % channels)]).collect();
                 let measured = moments.map(diagonal).and_then(importance);
                 let scheme = Scheme { is_thorough: measured.is_some(), ..scheme };
-                let importance = measured.or_else(|| guess(graph, &weight.readers, matrix.rows));
+                let importance = measured.or_else(|| guess(graph, weight, matrix.rows));
                 Quantizer::over(matrix, scheme, packing, importance.as_deref(), scratch)?
             };
             stored.push((plan, plan.tensors(value, &weight.readers, parts)));
@@ -152,9 +152,12 @@ fn show_all_tokens(graph: &mut Graph, head: &Reader) {
     }
 }
 
-fn guess(graph: &Graph, readers: &[Reader], rows: usize) -> Option<Vec<f32>> {
-    let mut layers = readers.iter().filter(|reader| reader.role != Use::Table);
+fn guess(graph: &Graph, weight: &Weight, rows: usize) -> Option<Vec<f32>> {
+    let mut layers = weight.readers.iter().filter(|reader| reader.role != Use::Table);
     let only = layers.next().filter(|reader| reader.role == Use::Right && layers.next().is_none())?;
     let layer = Some(graph.node(only.node)).filter(|layer| !layer.flag("transA"))?;
-    importance(readers::mean_squares_after_norm(layer.input(0), rows as i64)?)
+    let squares = readers::mean_squares_after_norm(layer.input(0), rows as i64)?;
+    // Before a head, the channels with the largest gains also tend to hold most of the stream.
+    let power = if weight.pieces[0].kind == Kind::Head { 2 } else { 1 };
+    importance(squares.into_iter().map(|square| square.powi(power)).collect())
 }

@@ -56,20 +56,28 @@ impl Plan {
         self.packing.blocks(self.scheme, self.matrix.rows)
     }
 
-    /// What it takes in a file, at most.
-    pub fn bytes(&self) -> u64 {
+    /// Of the codes, the scales and the zero points.
+    fn sizes(&self) -> [u64; 3] {
         let (Scheme { bits, block, scales, .. }, blocks) = (self.scheme, self.blocks());
         let zeros = self.packing.zero_points(self.scheme, self.matrix.rows);
         let parts = [blocks * block * bits.count(), blocks * 8 * scales.width(), zeros * bits.count()];
-        let sizes = parts.map(|bits| (bits as u64 * self.matrix.columns as u64).div_ceil(8));
+        parts.map(|bits| (bits as u64 * self.matrix.columns as u64).div_ceil(8))
+    }
+
+    /// What it takes in a file, at most.
+    pub fn bytes(&self) -> u64 {
         let nodes = self.widening_bytes.filter(|_| self.has_narrow_scales()).unwrap_or(0);
-        sizes.iter().map(|&size| size + most_padding(size)).sum::<u64>() + nodes
+        self.sizes().iter().map(|&size| size + most_padding(size)).sum::<u64>() + nodes
+    }
+
+    /// What other plans may take in its place. They would align their codes too, but perhaps not the other parts.
+    pub fn allowance(&self) -> u64 {
+        self.sizes().iter().sum::<u64>() + most_padding(self.sizes()[0])
     }
 
     /// The bytes of zero points that are all the default.
     pub fn idle_bytes(&self) -> u64 {
-        let zeros = if self.scheme.is_symmetric { self.packing.zero_points(self.scheme, self.matrix.rows) } else { 0 };
-        (zeros * self.matrix.columns * self.scheme.bits.count() / 8) as u64
+        if self.scheme.is_symmetric { self.sizes()[2] } else { 0 }
     }
 }
 
@@ -108,6 +116,12 @@ impl Settings<'_> {
         let is_symmetric = bits == Bits::Eight || self.target.quantized == Quantized::Symmetric;
         let scheme = Scheme { bits, is_symmetric, block, scales: float, is_thorough: false };
         ensure(is_smaller(&matrix, scheme, packing), "blocks of this size would not make them smaller")?;
+        let is_overlong = packing.blocks(scheme, matrix.rows) > matrix.rows.div_ceil(block);
+        let is_multiplied = readers.iter().any(|reader| reader.role != Use::Table);
+        ensure(
+            !(is_overlong && is_multiplied),
+            "a table needs an even number of blocks, which a product does not take",
+        )?;
         let fits = self.ranges.get(weight.id).is_some_and(suits_half);
         let may_narrow = fits && packing.is_padded() && scales == DType::F32;
         Ok(Plan {
@@ -115,7 +129,7 @@ impl Settings<'_> {
             packing,
             matrix,
             scales,
-            widening_bytes: may_narrow.then(|| 300 + 10 * weight.name().len() as u64),
+            widening_bytes: may_narrow.then(|| widening_bytes(weight, readers)),
         })
     }
 
@@ -174,6 +188,13 @@ impl Settings<'_> {
         let is_delicate = lookups > 0 && (lookups < readers.len() || 2 * weight.count() < self.vocabulary);
         if is_delicate { Bits::Eight } else { self.bits }
     }
+}
+
+/// A Cast, and a Reshape for each reader. Most of that is names, each of which a file holds several times.
+fn widening_bytes(weight: Value, readers: &[Reader]) -> u64 {
+    let nodes = readers.iter().map(|reader| weight.graph.node(reader.node));
+    let reshapes: usize = nodes.map(|node| 240 + 6 * node.output().name().len() + node.label().name.len()).sum();
+    (120 + 4 * weight.name().len() + reshapes) as u64
 }
 
 pub fn suits_half(range: ValueRange) -> bool {
