@@ -113,7 +113,11 @@ impl Settings<'_> {
         let (packing, scales) = self.storage(weight, readers, block)?;
         let (matrix, float) =
             (matrix_of(weight.constant()?, readers[0].axis)?, scales.float().ok_or(Reason::NO_MATCH)?);
-        let is_symmetric = bits == Bits::Eight || self.target.quantized == Quantized::Symmetric;
+        // Up to 1.26, onnxruntime misreads a product's zero points if they lie in an outer graph.
+        let is_inner = |it: &Reader| it.role == Use::Right && weight.graph.node(it.node).scope() != weight.scope();
+        let lacks_zeros =
+            self.target.quantized == Quantized::Symmetric || (packing.is_padded() && readers.iter().any(is_inner));
+        let is_symmetric = bits == Bits::Eight || lacks_zeros;
         let scheme = Scheme { bits, is_symmetric, block, scales: float, is_thorough: false };
         ensure(is_smaller(&matrix, scheme, packing), "blocks of this size would not make them smaller")?;
         let is_overlong = packing.blocks(scheme, matrix.rows) > matrix.rows.div_ceil(block);
@@ -124,13 +128,7 @@ impl Settings<'_> {
         )?;
         let fits = self.ranges.get(weight.id).is_some_and(suits_half);
         let may_narrow = fits && packing.is_padded() && scales == DType::F32;
-        Ok(Plan {
-            scheme,
-            packing,
-            matrix,
-            scales,
-            widening_bytes: may_narrow.then(|| widening_bytes(weight, readers)),
-        })
+        Ok(Plan { scheme, packing, matrix, scales, widening_bytes: may_narrow.then(|| widening_bytes(weight)) })
     }
 
     /// That the constant is a trained weight, which bears small errors, and that nothing else needs it as it is.
@@ -190,11 +188,9 @@ impl Settings<'_> {
     }
 }
 
-/// A Cast, and a Reshape for each reader. Most of that is names, each of which a file holds several times.
-fn widening_bytes(weight: Value, readers: &[Reader]) -> u64 {
-    let nodes = readers.iter().map(|reader| weight.graph.node(reader.node));
-    let reshapes: usize = nodes.map(|node| 240 + 6 * node.output().name().len() + node.label().name.len()).sum();
-    (120 + 4 * weight.name().len() + reshapes) as u64
+/// A Cast and a Reshape. Much of that is the name, which a file holds many times.
+fn widening_bytes(weight: Value) -> u64 {
+    360 + 10 * weight.name().len() as u64
 }
 
 pub fn suits_half(range: ValueRange) -> bool {

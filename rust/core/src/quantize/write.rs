@@ -19,6 +19,13 @@ pub fn apply(graph: &mut Graph, weight: ValueId, readers: &[Reader], pieces: Vec
         if plan.has_narrow_scales() {
             let place = graph.value(weight).place_before_readers();
             parts[1] = add_cast(graph, place, parts[1], plan.scales, suffixed(&stem, "wide"));
+            // onnxruntime packs constant codes even where it lacks their scales, and gives wrong numbers. So both
+            // are computed, and in one scope: they become constants together or not at all.
+            if readers.iter().any(|reader| reader.role != Use::Table) {
+                let dims = Tensor::list(&[plan.matrix.columns as i64, plan.blocks() as i64, -1]);
+                let inputs = [Some(parts[0]), Some(graph.add_constant(scope, suffixed(&stem, "dims"), dims))];
+                parts[0] = graph.add_simple_node(place, Op::Reshape.into(), &inputs, suffixed(&stem, "blocks"));
+            }
         }
         (plan.clone(), parts)
     };
@@ -134,17 +141,9 @@ impl Plan {
         let columns = self.matrix.columns as i64;
         let input =
             if node.flag("transA") { node.make(Op::Transpose, [node.input(0)]).into() } else { node.input(0).into() };
-        // A session without the optimiser packs constant codes although it lacks their scales, and gives wrong numbers.
-        let codes = match self.has_narrow_scales() {
-            true => node
-                .make(Op::Reshape, [parts[0]].map(Expr::Existing))
-                .input(1, Tensor::list(&[columns, self.blocks() as i64, -1]))
-                .into(),
-            false => Expr::Existing(parts[0]),
-        };
         // A table that it is tied to has zero points even where they are the default.
-        let others = parts[1..if self.scheme.is_symmetric { 2 } else { 3 }].iter().copied().map(Expr::Existing);
-        let inputs = [self.widened(node, input, dtype), codes].into_iter().chain(others);
+        let parts = &parts[..if self.scheme.is_symmetric { 2 } else { 3 }];
+        let inputs = std::iter::once(self.widened(node, input, dtype)).chain(parts.iter().copied().map(Expr::Existing));
         let product = self.blocked(node, Op::MatMulNBits, inputs).attribute("accuracy_level", INTEGER_ARITHMETIC);
         let product = product.attribute("K", self.matrix.rows as i64).attribute("N", columns);
 
@@ -173,6 +172,7 @@ impl Plan {
 
     fn lookup(&self, node: Node, ids: Expr, dtype: DType, parts: &[ValueId]) -> Draft {
         let codes = node.graph.value(parts[0]);
+        let codes = codes.any_producer().map_or(codes, |reshape| reshape.input(0));
         // MatMulNBits wants an axis for the blocks, and GatherBlockQuantized does not.
         let table = match codes.rank() {
             Ok(2) => codes.into(),
