@@ -13,6 +13,7 @@ import pytest
 import fastsim
 from fastsim import compat
 from fastsim.cli import arguments, main
+from targets.decoders import write_export
 
 ROOT = Path(__file__).parent.parent
 PAGES = [
@@ -57,7 +58,7 @@ def read(page):
 def examples(page):
     """Each Python block, and each `fastsim` line of a shell block, in order."""
     for language, block in re.findall(r"^```(\w*)\n(.*?)^```", read(page), re.DOTALL | re.MULTILINE):
-        if language == "python" and "import torch" not in block:
+        if language == "python" and not re.search("import (torch|onnxruntime_genai)", block):
             yield "python", block
         elif language in ("sh", "bash", "console"):
             lines = block.replace("\\\n", " ")
@@ -68,6 +69,8 @@ def run_command(line):
     words = shlex.split(line, comments=True)
     if words[0].endswith(".onnx") and not Path(words[0]).exists():
         export(words[0])
+    if "onnxruntime-genai" in words and not Path(words[0]).exists():
+        write_export(Path(words[0]))
     stated = re.search(r"# exit status (\d+)", line)
     try:
         status = main(words)

@@ -59,6 +59,11 @@ CASES = {
         LOUD,
     ),
     "raw inputs that are only returned": ("y2 = Transpose(x) z = Neg(x) y = MatMul(z, w)", "Transpose", None),
+    "the square of a difference that divides": (
+        f"{LAYER} p = Tanh(h) c = Clip(p, -0.9999, 0.9999) q = Sub(1.0, c) t = Mul(q, q) y = Div(1.0, t)",
+        "Tanh Clip Sub Mul Div",
+        None,
+    ),
     "a layer that overflows": (f"h = MatMul(x, huge) a = Abs(h) z = Softsign(a) {LAST}", "MatMul Abs Softsign", None),
     "two layers that do so together": (
         f"g = MatMul(x, tall) r = Relu(g) h = MatMul(r, tall) z = Softsign(h) {LAST}",

@@ -145,6 +145,7 @@ def test_a_weight_stays_for_a_stated_reason(nodes, w, options, reason):
         ("h = Sub(1.0, rows) b = Mul(h, -1.0e9) s = Add(x, b) y = Softmax(s)", np.tri(64, dtype=np.float32), "masks"),
         ("t = Transpose(rows) s = Gemm(x, x, t) y = Softmax(s)", weight(64, 64), "biases"),
         ("a = Mul(x, rows) y = Sin(a)", weight(64, 64), "angles"),
+        ("b = Greater(rows, 0.0) y = Where(b, x, 0.0)", weight(64, 64), "compared"),
         ("s = Add(x, rows) h = MatMul(s, x) y = Softmax(h)", weight(64, 64), None),
     ],
 )

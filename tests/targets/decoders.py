@@ -1,5 +1,7 @@
 """A small language model as optimum exports one, under several styles of mask, and a loop that generates with it."""
 
+import json
+
 import numpy as np
 import onnx
 from onnx import helper, numpy_helper
@@ -129,3 +131,16 @@ def generate(model, prompts, *, side="left", room=0, steps=4):
         caches, tokens = dict(zip(caches, presents, strict=True)), logits[:, -1:].argmax(-1)
         mask = np.pad(mask, [(0, 0), (0, 1)], constant_values=1)
     return np.stack(found, 1)
+
+
+def write_export(folder):
+    folder.mkdir()
+    onnx.save(decoder(MASKS["a window"]), folder / "model.onnx")
+    files = {
+        "config": {"n_positions": 64, "vocab_size": 7, "eos_token_id": [49, 48]},
+        "tokenizer": {},
+        "tokenizer_config": {},
+    }
+    for name, contents in files.items():
+        (folder / f"{name}.json").write_text(json.dumps(contents))
+    return folder

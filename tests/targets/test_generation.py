@@ -7,7 +7,7 @@ import numpy as np
 import onnx
 import pytest
 from benches.importers import environments
-from decoders import LAYERS, MASKS, OTHER_MASKS, SHARED, SIZE, WORDS, decoder, generate
+from decoders import LAYERS, MASKS, OTHER_MASKS, SHARED, SIZE, WORDS, decoder, generate, write_export
 
 import fastsim
 import harness
@@ -93,16 +93,7 @@ def test_a_model_without_logits_has_no_last_token():
 
 @pytest.fixture
 def export(tmp_path):
-    (folder := tmp_path / "export").mkdir()
-    onnx.save(decoder(MASKS["a window"]), folder / "model.onnx")
-    files = {
-        "config": {"n_positions": 64, "vocab_size": 7, "eos_token_id": [49, 48]},
-        "tokenizer": {},
-        "tokenizer_config": {},
-    }
-    for name, contents in files.items():
-        (folder / f"{name}.json").write_text(json.dumps(contents))
-    return folder
+    return write_export(tmp_path / "export")
 
 
 def test_a_folder_gets_its_configuration_and_keeps_what_the_user_put_there(export, tmp_path):

@@ -35,6 +35,8 @@ pub struct Plan {
     pub matrix: Floats,
     /// The type in which the operator reads the scales. They may be stored in a narrower one.
     pub scales: DType,
+    /// Whether a product may round its input to eight bits, which makes it fast on the CPU and less exact everywhere.
+    pub rounds_input: bool,
     /// What the nodes take that would widen float16 scales, if those can be used.
     widening_bytes: Option<u64>,
 }
@@ -128,7 +130,15 @@ impl Settings<'_> {
         )?;
         let fits = self.ranges.get(weight.id).is_some_and(suits_half);
         let may_narrow = fits && packing.is_padded() && scales == DType::F32;
-        Ok(Plan { scheme, packing, matrix, scales, widening_bytes: may_narrow.then(|| widening_bytes(weight)) })
+        let rounds_input = self.target.kernels().is_none();
+        Ok(Plan {
+            scheme,
+            packing,
+            matrix,
+            scales,
+            rounds_input,
+            widening_bytes: may_narrow.then(|| widening_bytes(weight)),
+        })
     }
 
     /// That the constant is a trained weight, which bears small errors, and that nothing else needs it as it is.
@@ -144,8 +154,9 @@ impl Settings<'_> {
         for rows in readers.iter().filter(|it| it.role == Use::Table).map(|it| graph.node(it.node).output()) {
             let is_mask = is_mask_like(ValueRange { has_non_finite: false, ..range });
             ensure(!is_mask && !goes_to_scores(rows), "they are tables of masks, or of biases for scores")?;
-            let is_exact = ensure_may_round(rows, &[Magnifier::Angle, Magnifier::WholeNumber]).is_err();
-            ensure(!is_exact, "they are tables of angles, or of numbers that are made whole")?;
+            let is_exact =
+                ensure_may_round(rows, &[Magnifier::Angle, Magnifier::Comparison, Magnifier::WholeNumber]).is_err();
+            ensure(!is_exact, "they are tables of angles, or of numbers that are compared or made whole")?;
         }
         ensure(!range.has_non_finite && range.magnitude() < MAX_MAGNITUDE, NOT_FINITE.0)
     }

@@ -136,7 +136,6 @@ impl Plan {
     }
 
     fn product(&self, node: Node, dtype: DType, parts: &[ValueId]) -> Draft {
-        /// Lets onnxruntime quantize the input to eight bits as well, which is what makes the product fast.
         const INTEGER_ARITHMETIC: i64 = 4;
         let columns = self.matrix.columns as i64;
         let input =
@@ -144,7 +143,8 @@ impl Plan {
         // A table that it is tied to has zero points even where they are the default.
         let parts = &parts[..if self.scheme.is_symmetric { 2 } else { 3 }];
         let inputs = std::iter::once(self.widened(node, input, dtype)).chain(parts.iter().copied().map(Expr::Existing));
-        let product = self.blocked(node, Op::MatMulNBits, inputs).attribute("accuracy_level", INTEGER_ARITHMETIC);
+        let accuracy = if self.rounds_input { INTEGER_ARITHMETIC } else { 0 };
+        let product = self.blocked(node, Op::MatMulNBits, inputs).attribute("accuracy_level", accuracy);
         let product = product.attribute("K", self.matrix.rows as i64).attribute("N", columns);
 
         let narrowed = |product| self.narrowed(node, product, dtype);
