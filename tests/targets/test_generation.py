@@ -153,3 +153,14 @@ def test_genai_generates_the_originals_tokens_in_a_padded_batch(export, tmp_path
     python = environments.python_of(environments.Environment("genai", "onnxruntime-genai==0.18.*", is_bare=False))
     printed = subprocess.check_output([python, "-I", "-c", GENERATE, tmp_path / "out", json.dumps(PROMPTS)])
     assert json.loads(printed) == alone(onnx.load(export / "model.onnx")).argmax(-1).tolist()
+
+
+@pytest.mark.parametrize("options", [{"target": TARGET}, {"target": "onnxruntime", "last_token": True}])
+def test_calibration_makes_up_for_rounding_where_one_token_is_scored(options):
+    model, prompts = decoder(), np.random.default_rng(0).integers(0, WORDS, (64, 6)).tolist()
+
+    def error(**more):
+        result = fastsim.simplify(model, quantize="int4", **options, **more).to_proto()
+        return np.linalg.norm(generate(result, prompts, steps=1) - generate(model, prompts, steps=1))
+
+    assert error(calibrate=True) < error()

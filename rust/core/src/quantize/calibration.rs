@@ -1,5 +1,6 @@
 //! Fitting each weight to what it multiplies: as a run has shown that, or else as the graph suggests.
 
+use indexmap::IndexSet;
 use rustc_hash::FxHashMap;
 
 use super::Weight;
@@ -7,8 +8,9 @@ use super::kinds::{self, Kind};
 use super::plan::{Plan, importance};
 use super::readers::{self, Reader, Use};
 use super::write::Stored;
-use crate::ir::{Graph, Model, Node, Op, Role, Value, ValueId};
+use crate::ir::{Class, Graph, Model, Node, Op, Role, User, Value, ValueId};
 use crate::ops::weights::summed_from_end;
+use crate::passes::decoder::selects_last_token;
 use crate::probe::{self, Probe, Statistic};
 use crate::weights::dense::Dense;
 use crate::weights::{Data, Feedback, Float, Floats, Quantizer, Scheme};
@@ -132,23 +134,28 @@ fn probes_of(layer: Node, role: Use, kind: Kind) -> Vec<Probe> {
     std::iter::once(rows).chain(stream.into_iter().flatten().map(size)).collect()
 }
 
-/// Takes out a Slice that leaves a head only the last token, since it learns as much from each of the others.
+/// Takes out the selections that leave the last layers one token, since they learn as much from each of the others.
 fn show_all_tokens(graph: &mut Graph, head: &Reader) {
-    let is_by_token = |node: &Node| match node.op() {
+    const MAX_VISITS: usize = 64;
+    let is_by_token = |node: Node| match node.op() {
         Op::MatMul => node.input(1).constant().is_ok(),
-        Op::Add => kinds::only_hands_on(*node),
-        op => matches!(op, Op::Cast | Op::Div | Op::Mul | Op::Slice) || op.slot_of(Role::Gain) == Some(1),
-    };
-    let cuts_tokens = |node: &Node| {
-        let is_last_token =
-            |cuts: Vec<crate::ir::Slicing>| matches!(&cuts[..], [cut] if cut.axis == 1 && cut.start == -1);
-        node.op() == Op::Slice && node.input(0).rank() == Ok(3) && node.slicings().is_ok_and(is_last_token)
-    };
-    let slice = kinds::origins(graph.node(head.node).input(0)).take_while(is_by_token).find(cuts_tokens);
-    if let Some((part, whole)) = slice.map(|it| (it.output(), it.input(0).id)).filter(|(part, _)| !part.is_output()) {
-        for (user, slot) in part.uses().collect::<Vec<_>>() {
-            graph.redirect(user, slot, whole);
+        op => {
+            matches!(op.class(), Class::Broadcast | Class::Unary)
+                || matches!(op, Op::ReduceMean)
+                || op.slot_of(Role::Gain) == Some(1)
         }
+    };
+    let (mut seen, mut selections) = (IndexSet::from([graph.node(head.node).input(0).id]), Vec::new());
+    for next in 0..MAX_VISITS {
+        match seen.get_index(next).and_then(|&value| graph.value(value).any_producer()) {
+            Some(node) if selects_last_token(node) => selections.push((node.output().id, node.input(0).id)),
+            Some(node) if is_by_token(node) => seen.extend(node.inputs().map(|input| input.id)),
+            _ => {}
+        }
+    }
+    for (part, whole) in selections {
+        let uses = graph.value(part).uses().filter(|(user, _)| matches!(user, User::Node(_)));
+        uses.collect::<Vec<_>>().into_iter().for_each(|(user, slot)| graph.redirect(user, slot, whole));
     }
 }
 

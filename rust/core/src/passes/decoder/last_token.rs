@@ -4,7 +4,9 @@ use indexmap::IndexMap;
 use rustc_hash::FxHashSet;
 
 use super::Tokens;
-use crate::ir::{DType, Extent, Fact, Graph, Known, Node, NodeId, Op, Place, Reason, ScopeId, Tensor, User, Value};
+use crate::ir::{
+    DType, Extent, Fact, Graph, Known, Node, NodeId, Op, Place, Reason, ScopeId, Slicing, Tensor, User, Value,
+};
 use crate::ir::{ValueId, ensure, matches, suffixed};
 use crate::ops::axes;
 use crate::passes::names::SELECT_EARLY;
@@ -59,6 +61,20 @@ fn last_kept(near: Node, tokens: Tokens) -> Expr {
     kept.apply(Op::ArgMax, &[], |it| it.attribute("axis", 1).attribute("select_last_index", 1)).unsqueeze([2]).into()
 }
 
+/// In one of the forms that [`keep_last_token`] or a user writes, or that the rules make of those.
+pub fn selects_last_token(node: Node) -> bool {
+    let has_one_token = || node.output().shape().is_ok_and(|shape| shape.len() == 3 && shape[TOKENS] == 1);
+    match node.op() {
+        Op::GatherND => node.int("batch_dims") == Some(1) && node.input(1).rank() == Ok(3) && has_one_token(),
+        Op::Gather => node.axis_or(0) == Ok(TOKENS) && node.input(1).rank() == Ok(1) && has_one_token(),
+        Op::Slice => {
+            let is_last = |cut: &Slicing| cut.axis == TOKENS && (cut.start == -1 || has_one_token());
+            node.input(0).rank() == Ok(3) && matches!(node.slicings().as_deref(), Ok([cut]) if is_last(cut))
+        }
+        _ => false,
+    }
+}
+
 /// Moves the selection ahead of all that only the logits need. The graph has its facts.
 pub fn select_early(graph: &mut Graph, ledger: &mut Ledger) {
     let Ok(Plan { selector, draft, region, borders }) = Plan::of(graph) else { return };
@@ -88,14 +104,8 @@ struct Plan {
 impl Plan {
     fn of(graph: &Graph) -> Known<Self> {
         let selector = logits(graph)?.1.producer()?;
-        let selects = match selector.op() {
-            Op::GatherND => selector.int("batch_dims") == Some(1) && selector.input(1).rank()? == 3,
-            Op::Gather => selector.axis_or(0)? == TOKENS && selector.input(1).rank()? == 1,
-            Op::Slice => matches!(&selector.slicings()?[..], [only] if only.axis == TOKENS),
-            _ => false,
-        };
         let is_ready = |value: Value, reader: Node| value.any_producer().is_none_or(|it| it.precedes(reader));
-        matches(selects)?;
+        matches(selects_last_token(selector))?;
         let mut region = FxHashSet::default();
         let mut borders = IndexMap::from([(selector.input(0).id, vec![(selector.id, 0)])]);
         for node in graph.main().nodes().collect::<Vec<_>>().into_iter().rev() {

@@ -8,7 +8,7 @@ mod in_place;
 mod last_token;
 
 pub use in_place::cache_in_place;
-pub use last_token::{keep_last_token, select_early};
+pub use last_token::{keep_last_token, select_early, selects_last_token};
 
 use crate::ir::{Graph, Known, Reason, Value};
 
