@@ -21,6 +21,8 @@ ASKED_FOR = (
     "cache-in-place",
     "pack-projections",
     "select-early",
+    "rotate-stream",
+    "whiten-head",
     "convert-floats",
     "convert-interface",
     "quantize-weights",

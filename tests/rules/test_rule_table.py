@@ -12,7 +12,7 @@ MODULES = [importlib.import_module(path.stem) for path in sorted(Path(__file__).
 CASES = [case for module in MODULES for case in module.family.cases]
 # What runs only when an option asks for it has its tests in tests/opset, tests/targets and tests/narrow.
 ON_REQUEST = {
-    *("convert-opset", "convert-floats", "convert-interface", "quantize-weights"),
+    *("convert-opset", "convert-floats", "convert-interface", "quantize-weights", "rotate-stream", "whiten-head"),
     *("cache-in-place", "pack-projections", "provider-operators", "select-early", "write-out"),
 }
 
