@@ -96,6 +96,11 @@ pub fn quantize(model: &mut Model, ranges: &mut Ranges, context: Context) -> Res
             Err(reason) => left.entry(reason.0).or_default().push(graph.value(id).name().clone()),
         }
     }
+    if Target::of(options).generates && bits == Bits::Four {
+        // A token takes as long as reading the weights does, so there a tied table earns no more than the others.
+        let count: u64 = weights.iter().filter_map(|it| graph.value(it.id).constant().ok()).map(Tensor::count).sum();
+        plain_bytes = plain_bytes.min(count * GENERATING_BITS / 8);
+    }
     let halves = halved(graph, &adapters, ranges);
     share_out(model, &mut weights, plain_bytes, &halves, options, host)?;
     report.notes.extend(summary(&weights, bits, options));
@@ -138,6 +143,9 @@ fn halved(graph: &Graph, adapters: &Adapters, ranges: &Ranges) -> Vec<(ValueId, 
     };
     adapters.iter().filter_map(half).collect()
 }
+
+/// For each weight on average, with its share of a scale and a zero point.
+const GENERATING_BITS: u64 = 5;
 
 /// Chooses for each piece. Unless the user has set a size, all may take what `plain_bytes` would.
 fn share_out(

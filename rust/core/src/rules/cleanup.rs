@@ -122,7 +122,10 @@ pub fn zero_bias(layer: Node) -> Rewrite {
 /// Importers misread a GRU that is given no state, and any layer that hands its own on. tract aborts on one of a dynamic
 /// batch. Those get their zeros in the fewest nodes, unless it is only for tract and they are tiled.
 pub fn zero_state(layer: Node) -> Rewrite {
-    let is_tiled = |state: Value| state.produced_by(Op::Tile).is_ok();
+    let is_tiled = |state: Value| {
+        let sources = std::iter::successors(state.any_producer(), |node| node.optional_input(0)?.any_producer());
+        sources.take(4).any(|node| node.op() == Op::Tile)
+    };
     let has_dynamic_batch =
         layer.input(0).shape().is_ok_and(|shape| shape.get(1).is_some_and(|it| it.fixed().is_none()));
     let is_wanted = layer.op() == Op::GRU
