@@ -143,3 +143,9 @@ def test_a_form_that_the_target_misreads_is_refused(target, options):
     with pytest.raises(fastsim.OptionError, match="cannot read"):
         fastsim.simplify(model, target=target, **options)
     assert fastsim.simplify(model, target="openvino", **options).report.rules
+
+
+def test_no_converter_is_offered_for_an_ordinary_rule():
+    report = fastsim.simplify(harness.build(X, "a = Add(x, 2.0) b = Sin(a) y = Mul(b, 2.0)")).report
+    assert "merge-constants" in report.rules
+    assert not report.notes

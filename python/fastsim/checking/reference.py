@@ -12,7 +12,7 @@ from fastsim.checking.given import read_given
 from fastsim.checking.search import Search, Trial
 from fastsim.checking.session import LoadError, Mode, Outcome, RunError, Subject, Values
 from fastsim.checking.signature import UnfeedableError
-from fastsim.checking.sizes import PROMPT
+from fastsim.checking.sizes import PROMPT, Plan
 from fastsim.checking.stages import Runner
 from fastsim.files import walks
 from fastsim.options import Request
@@ -52,7 +52,9 @@ class Reference:
                     self.trials += list(generation.steps(runner, self.trials))
                 self._obstacle = _randomness(runner, self.trials) if self.trials else search.obstacle
                 if request.is_lossy and not self._obstacle:
-                    lifelike = _lifelike(runner, search, self.trials)
+                    # Where one token of each is scored, it takes many prompts to measure anything.
+                    plan = PROMPT._replace(batch=32, length=16) if self._generates or request.last_token else PROMPT
+                    lifelike = _lifelike(runner, search, self.trials, plan)
                     self.trials, self._lifelike = self.trials + lifelike, len(lifelike)
                     has_noise = any(self.trials[-1].feed[name].size for name in search.noisy)
                     self._is_generated = has_noise or not given.arrays
@@ -233,9 +235,9 @@ def _judged(passed: Check, fault: str) -> Check:
     return passed._replace(status="failed", reason=fault, caveat="") if fault else passed
 
 
-def _lifelike(runner: Runner, search: Search, tried: list[Trial]) -> list[Trial]:
+def _lifelike(runner: Runner, search: Search, tried: list[Trial], plan: Plan) -> list[Trial]:
     """New trials that are nearer to real use than those `tried`, if there are any."""
-    if sampled := search.sample(PROMPT):
+    if sampled := search.sample(plan):
         return [noise.steadied(runner, trial, search.noisy) for trial in sampled]
     if (first := noise.steadied(runner, tried[0], search.noisy)) is tried[0]:
         return []

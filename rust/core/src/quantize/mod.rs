@@ -99,7 +99,7 @@ pub fn quantize(model: &mut Model, ranges: &mut Ranges, context: Context) -> Res
     if Target::of(options).generates && bits == Bits::Four {
         // A token takes as long as reading the weights does, so there a tied table earns no more than the others.
         let count: u64 = weights.iter().filter_map(|it| graph.value(it.id).constant().ok()).map(Tensor::count).sum();
-        plain_bytes = plain_bytes.min(count * GENERATING_BITS / 8);
+        plain_bytes = plain_bytes.min((count as f64 * GENERATING_BITS / 8.0) as u64);
     }
     let halves = halved(graph, &adapters, ranges);
     share_out(model, &mut weights, plain_bytes, &halves, options, host)?;
@@ -145,7 +145,7 @@ fn halved(graph: &Graph, adapters: &Adapters, ranges: &Ranges) -> Vec<(ValueId, 
 }
 
 /// For each weight on average, with its share of a scale and a zero point.
-const GENERATING_BITS: u64 = 5;
+const GENERATING_BITS: f64 = 4.875;
 
 /// Chooses for each piece. Unless the user has set a size, all may take what `plain_bytes` would.
 fn share_out(

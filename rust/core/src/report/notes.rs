@@ -82,7 +82,7 @@ impl Findings {
             };
             Some(format!("For {}, {} {cause}.", target.title, host.spell("target", &[target.name])))
         };
-        let offers: Vec<String> = targets::ALL.iter().filter_map(offer).collect();
+        let offers: Vec<String> = targets::ALL.iter().filter(|target| target.is_offered).filter_map(offer).collect();
         (!offers.is_empty()).then(|| offers.join(" "))
     }
 

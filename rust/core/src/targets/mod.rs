@@ -48,6 +48,8 @@ pub struct Target {
     pub generates: bool,
     /// Whether it reads the names of dims as symbols. Then each dynamic dim of an input needs one, and no other has any.
     pub solves_dims: bool,
+    /// Whether a run without a target mentions this one where it would gain.
+    pub is_offered: bool,
     pub quantized: Quantized,
     /// Whether it multiplies by quantized weights rightly only if their scales are float32.
     pub needs_wide_scales: bool,
@@ -131,6 +133,7 @@ const BASE: Target = Target {
     importer: None,
     gains_by: &[],
     generates: false,
+    is_offered: false,
     solves_dims: false,
     quantized: Quantized::Standard,
     needs_wide_scales: false,

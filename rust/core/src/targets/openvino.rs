@@ -8,6 +8,7 @@ pub static TARGET: Target = Target {
     name: "openvino",
     title: "OpenVINO",
     importer: Some(Importer { operators: Operators::Beyond(OPERATORS), takes, ..IMPORTER }),
+    is_offered: true,
     off: &["attention", "hard-sigmoid", "rotary-embedding"],
     ..BASE
 };

@@ -10,6 +10,7 @@ pub static TARGET: Target = Target {
     name: "onnxruntime-genai",
     title: "onnxruntime-genai",
     generates: true,
+    is_offered: false,
     rules: &[&super::RESIDUAL_SUM, &PACK_PROJECTIONS],
     ..super::CPU
 };

@@ -14,6 +14,7 @@ pub const CPU: Target = Target {
     name: "onnxruntime",
     title: "onnxruntime on the CPU",
     gains_by: &[Attention, LayerNormalization, RMSNormalization, RotaryEmbedding],
+    is_offered: true,
     quantized: Quantized::NBits,
     needs_wide_scales: true,
     rules: &[&RESIDUAL_SUM],

@@ -16,6 +16,7 @@ const PROVIDER: Target = Target {
     // It would only be written out again.
     off: &["rms-norm"],
     rules: &[],
+    is_offered: false,
     needs_wide_scales: false,
     needs: |_| None,
     ..super::CPU
