@@ -3,6 +3,7 @@
 import pytest
 
 from differential.campaign import Campaign
+from differential.check import check_seed
 from differential.generate import generate
 from differential.graphs import operators
 
@@ -43,3 +44,8 @@ def test_a_crash_is_survived_blamed_and_shrunk(planted):
 def test_a_rule_that_never_fires_is_named(planted):
     campaign, _ = planted
     assert campaign.silent_rules() == ["never_fires"]
+
+
+@pytest.mark.parametrize("seed", [4372, 6545, 6966, 8551, 18895])
+def test_graphs_that_are_hard_to_write_out(seed):
+    assert check_seed("fastsim", seed, False).failure is None

@@ -16,11 +16,13 @@ from .shrink import shrink
 from .worker import Died, Stage, Worker
 
 PROGRESS_SECONDS = 10
-# These run only under options that only a lossy campaign gives, if any.
+# These need options that only a lossy campaign gives, if any, or a rare pattern under one of the targets.
 ASKED_FOR = (
     "cache-in-place",
     "pack-projections",
     "select-early",
+    "expand-residual",
+    "residual-sum",
     "rotate-stream",
     "whiten-head",
     "convert-floats",

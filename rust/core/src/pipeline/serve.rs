@@ -86,13 +86,24 @@ impl Run<'_> {
             }
             wanted = wanted.min(importer.newest_opset).min(importer.best_opset);
         }
-        if self.options.opset.is_none() {
-            match legalize::reachable(&self.model, wanted, self.options, self.host)? {
-                opset if opset != current => self.convert_opset(opset)?,
-                _ => {}
-            }
-        }
+        self.approach_opset(wanted)?;
         self.rounds_of_writing_out = legalize::MAX_ROUNDS;
-        self.converge_built_in(budget, &[]).map(drop)
+        self.converge_built_in(budget, &[])?;
+        // What stood in the way may have been written out.
+        if self.approach_opset(wanted)? {
+            self.converge_built_in(budget, &[])?;
+        }
+        Ok(())
+    }
+
+    /// Unless the user has asked for one. Says whether the model's has changed.
+    fn approach_opset(&mut self, wanted: i64) -> Result<bool> {
+        if self.options.opset.is_some() {
+            return Ok(false);
+        }
+        match legalize::reachable(&self.model, wanted, self.options, self.host)? {
+            opset if opset != self.model.graph.opset => self.convert_opset(opset).map(|()| true),
+            _ => Ok(false),
+        }
     }
 }

@@ -15,7 +15,7 @@ pub static TARGET: Target = Target {
         misreads: forms::weights_in_blocks,
         ..IMPORTER
     }),
-    off: &["transpose-into-gemm"],
+    off: &["transpose-into-gemm", "views-around-product"],
     rules: &[&forms::STATE_DEFAULTS, &forms::TRIM_CONSTANTS],
     ..BASE
 };

@@ -27,7 +27,8 @@ fn formula(node: Node) -> Rewrite {
     let builder = Builder::new(node);
     let x = builder.input(0)?;
     let is_signed = matches!(x.dtype, DType::I32 | DType::I64) && matches!(node.op(), Op::Abs | Op::Neg | Op::Sub);
-    if !is_signed {
+    // Max takes integers from opset 12 on.
+    if !is_signed || (node.op() == Op::Abs && node.opset() < 12) {
         ensure_floats(node)?;
     }
     let (negated, equals) = (x * -1.0, |x: Term<'_>, number| x.compare(Op::Equal, x.number(number)).into());

@@ -46,7 +46,12 @@ fn unroll(node: Node) -> Rewrite {
         stacks.iter_mut().zip(carried.split_off(layout.carried)).for_each(|(stack, value)| stack.push(value));
     }
     for (index, (stack, value)) in stacks.into_iter().zip(&iteration.stacked).enumerate() {
-        let axis = scan_axis(node, "scan_output_axes", index, Ok(value.rank().map_or(1, |rank| rank + 1)))?;
+        let axis = scan_axis(
+            node,
+            "scan_output_axes",
+            index,
+            Ok(value.rank().map_err(|_| Reason("the rank of what it stacks is not known"))? + 1),
+        )?;
         let layer = |part| Ok(builder.term(part, value.dtype()?).unsqueeze([axis]));
         let mut layers: Vec<Term> = stack.into_iter().map(layer).collect::<Known<_>>()?;
         if is_reversed("scan_output_directions", index) {
