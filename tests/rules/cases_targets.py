@@ -51,6 +51,7 @@ declines("zero-state", "it is handed on", "float[4,1,3] x", GRU.format("float[1,
 
 LAYER = "a = Transpose<perm=[1,0,2]>(x) m = MatMul(a, float[3,2]) b = Add(m, [1.0,2.0]) y = Transpose<perm=[1,0,2]>(b)"
 fires("cancel-transposes", "across a layer", "float[1,N,3] x", LAYER, "Add(MatMul(x, float[3,2]), [1.0,2.0])")
+declines("cancel-transposes", "for ncnn", "float[1,4,3] x", LAYER, "Transpose MatMul Add Transpose", target="ncnn")
 declines("cancel-transposes", "rows on two axes", "float[2,N,3] x", LAYER, "Transpose MatMul Add Transpose")
 
 FOUND = "c = Greater(x, 0.0) n = NonZero(c) t = Transpose(n)"

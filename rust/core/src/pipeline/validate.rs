@@ -59,6 +59,7 @@ pub fn policy(options: &Options) -> Policy {
     Policy {
         folds_quantize: options.fold_quantize,
         lacking: Legality::of(options).lacking(),
+        keeps_layouts_of_layers: Target::of(options).has_implicit_batch,
         takes_constant,
         ..Policy::default()
     }

@@ -14,14 +14,25 @@ pub struct Policy {
     pub spare_nodes: usize,
     /// Operators that no rule may bring in, since the target lacks them or the user does without.
     pub lacking: Vec<Op>,
+    /// Whether no Transpose may move past a layer, since the target finds the batch by the layout of its operand.
+    pub keeps_layouts_of_layers: bool,
     /// That the runtime loads a model in which an operator has this constant at this slot.
     pub takes_constant: fn(Op, usize, &Tensor) -> Known<()>,
 }
 
 impl Default for Policy {
     fn default() -> Self {
-        let (folds_quantize, grants_requests, goes_by_names, spare_nodes, lacking) = Default::default();
-        Self { folds_quantize, grants_requests, goes_by_names, spare_nodes, lacking, takes_constant: |_, _, _| Ok(()) }
+        let (folds_quantize, grants_requests, goes_by_names, spare_nodes, lacking, keeps_layouts_of_layers) =
+            Default::default();
+        Self {
+            folds_quantize,
+            grants_requests,
+            goes_by_names,
+            spare_nodes,
+            lacking,
+            keeps_layouts_of_layers,
+            takes_constant: |_, _, _| Ok(()),
+        }
     }
 }
 

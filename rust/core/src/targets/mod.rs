@@ -50,6 +50,8 @@ pub struct Target {
     pub solves_dims: bool,
     /// Whether a run without a target mentions this one where it would gain.
     pub is_offered: bool,
+    /// Whether it computes without the axis of the batch, which it takes to be the first of a layer's operand.
+    pub has_implicit_batch: bool,
     pub quantized: Quantized,
     /// Whether it multiplies by quantized weights rightly only if their scales are float32.
     pub needs_wide_scales: bool,
@@ -133,6 +135,7 @@ const BASE: Target = Target {
     importer: None,
     gains_by: &[],
     generates: false,
+    has_implicit_batch: false,
     is_offered: false,
     solves_dims: false,
     quantized: Quantized::Standard,

@@ -19,6 +19,7 @@ pub static TARGET: Target = Target {
         folds_sizes: true,
         ..IMPORTER
     }),
+    has_implicit_batch: true,
     off: &["select-by-gather", "windows-to-gather", "zero-bias"],
     rules: &[&forms::STATE_DEFAULTS, &STATE_BIAS, &PLAIN_LOOKUP],
     ..BASE

@@ -70,7 +70,10 @@ fn try_seeds(
             && (is_forward || value.any_producer().is_some_and(|producer| Handler::of(producer).is_ok()));
         // A node changes once in a pass: its new operands have yet to be inferred.
         let admits = |handler: &Handler, node: Node| {
-            (admits(node) || node.op() == Op::Shape) && (may_round || !handler.rounds()) && !changed.contains(&node.id)
+            !(ledger.policy.keeps_layouts_of_layers && node.op() == Op::MatMul)
+                && (admits(node) || node.op() == Op::Shape)
+                && (may_round || !handler.rounds())
+                && !changed.contains(&node.id)
         };
         if is_promising
             && let Ok(region) = Region::grow(value, perm, &admits, &mut tried)
