@@ -1,5 +1,7 @@
 """One model from start to end: simplify it, judge the result, and save it."""
 
+from typing import TYPE_CHECKING
+
 from fastsim import _core
 from fastsim.errors import CheckError, ForbiddenError
 from fastsim.files.destination import Destination
@@ -8,6 +10,9 @@ from fastsim.job import Job, Observer
 from fastsim.options import Path, Request
 from fastsim.result import Rejection, Result
 from fastsim.runtime.host import Host, require_runtime
+
+if TYPE_CHECKING:
+    from fastsim.checking.calibration import Calibrator
 
 
 def run(
@@ -43,11 +48,13 @@ class _ObservingHost(Host):
     def __init__(self, job: Job) -> None:
         super().__init__(job.source, job.request)
         self._job = job
+        self._calibrator: Calibrator | None = None
 
     def observe(self, model: _core.Encoded) -> tuple[object, ...]:
-        from fastsim.checking import calibration
+        from fastsim.checking.calibration import Calibrator
 
-        return calibration.observe(model, self._job)
+        self._calibrator = self._calibrator or Calibrator(self._job)
+        return self._calibrator.observe(model)
 
     def announce(self, stage: str) -> None:
         self._job.observer.stage(stage)

@@ -120,7 +120,8 @@ def generate(model, prompts, *, side="left", room=0, steps=4):
     session, length = harness.session(model), max(map(len, prompts))
     pad = {"left": lambda it: (length - len(it), 0), "right": lambda it: (0, length - len(it))}[side]
     tokens, mask = (np.array([np.pad(f(it), pad(it)) for it in prompts]) for f in (np.array, np.ones_like))
-    empty = np.full((len(prompts), SHARED, room, SIZE), 1e3, np.float32)
+    dtype = helper.tensor_dtype_to_np_dtype(model.graph.input[3].type.tensor_type.elem_type)
+    empty = np.full((len(prompts), SHARED, room, SIZE), 100, dtype)
     caches, found = {value.name: empty for value in model.graph.input[3:]}, []
     for _ in range(steps):
         positions = np.maximum(mask.cumsum(1) - 1, 0)[:, -tokens.shape[1] :]

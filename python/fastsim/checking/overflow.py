@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from onnx import GraphProto, ModelProto, NodeProto, TensorProto, helper, numpy_helper
 
-from fastsim.checking import drift
+from fastsim.checking import caches, drift
 from fastsim.checking.search import Trial
 from fastsim.checking.session import RunError, Subject
 from fastsim.checking.stages import Runner
@@ -52,10 +52,11 @@ def find_origin(candidate: Subject, trials: Sequence[Trial], libraries: Sequence
     with closing(Runner(candidate, libraries)) as runner:
         graph = runner.model.graph
         flow = _Flow(ModelProto.FromString(runner.model.SerializeToString()).graph)
+        scales = caches.Scales(graph, candidate, trials[0].feed)
         drift.round_every_half(graph)
         probed = _Prober().attach(graph)
         graph.output.append(helper.make_tensor_value_info(probed.vector, TensorProto.FLOAT, None))
-        outcomes = runner.run([drift.retyped(trial.feed, graph) for trial in trials])
+        outcomes = runner.run([drift.retyped(scales.quantize(trial.feed), graph) for trial in trials])
     for trial, outcome in zip(trials, outcomes, strict=True):
         if isinstance(outcome, RunError):
             raise outcome

@@ -1,12 +1,12 @@
 """The original's outputs, and the verdict on a candidate."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing
 from functools import cached_property
-from typing import Any, cast
+from typing import Any, TypeVar, cast
 
-from fastsim.checking import drift, generation, noise, remarks
+from fastsim.checking import caches, drift, generation, noise, remarks
 from fastsim.checking.comparison import EXACT, Gap, Tolerance, compare, least_rtol, widest
 from fastsim.checking.given import read_given
 from fastsim.checking.search import Search, Trial
@@ -18,6 +18,8 @@ from fastsim.files import walks
 from fastsim.options import Request
 from fastsim.report import Check, Difference, Drift
 from fastsim.runtime.isolated import IsolationError
+
+_Run = TypeVar("_Run")
 
 _REDRAWS = 12
 """Enough that a single random bit is unlikely to pass for a constant."""
@@ -38,6 +40,8 @@ class Reference:
         self._is_generated = True
         self._lifelike = 0
         """So many of the last trials give the figures of the drift. With 0, all do."""
+        self._clipped: set[int] = set()
+        """The trials whose cache is noise that a cache of 8 bits cannot hold. They only have to run."""
         self._noise: dict[int, list[Values]] = {}
         """What the original makes of a trial under other last bits. Measured only where a candidate needs it."""
         try:
@@ -198,12 +202,14 @@ class Reference:
         """The outcomes with each float16 result rounded, and then those of the model as it is, in a default session."""
         libraries, modes = self._request.custom_libraries, list(Mode) if self._is_for_onnxruntime else [Mode.PLAIN]
         with closing(Runner(candidate, libraries, is_external)) as runner:
-            feeds = [drift.retyped(trial.feed, runner.model.graph) for trial in self.trials]
-            if not drift.round_every_half(runner.model.graph):
-                return runner.run_each(feeds, modes)
-            rounded = runner.run(feeds)
-        with closing(Runner(candidate, libraries, is_external)) as runner:
-            return [rounded, *(runner.run(feeds, mode) for mode in modes[1:])]
+            scales = caches.Scales(runner.model.graph, candidate, self.trials[0].feed)
+            self._clipped = {index for index, trial in enumerate(self.trials) if scales.clips(trial.feed)}
+            feeds = [drift.retyped(scales.quantize(trial.feed), runner.model.graph) for trial in self.trials]
+            groups = runner.run_each(feeds, modes[:1] if drift.round_every_half(runner.model.graph) else modes)
+        if rest := modes[len(groups) :]:
+            with closing(Runner(candidate, libraries, is_external)) as runner:
+                groups += runner.run_each(feeds, rest)
+        return [list(map(scales.restore, outcomes)) for outcomes in groups]
 
     def _measure_optimized(self, plain_check: Check, plain: list[Outcome], outcomes: list[Outcome]) -> Check:
         outcomes, passed = self._excuse_failures(outcomes, plain, plain_check)
@@ -218,13 +224,16 @@ class Reference:
             return _judged(check, _ONLY_BY_DEFAULT + check.reason)
         runs = zip(self.trials, cast("list[Values]", plain), cast("list[Values]", outcomes), strict=True)
         notes = (*check.notes, *remarks.on_hidden_drift(check.drifts))
-        return check._replace(caveat=check.caveat or remarks.on_optimizer_drift(runs), notes=notes)
+        return check._replace(caveat=check.caveat or remarks.on_optimizer_drift(self._measurable(runs)), notes=notes)
 
     def _with_drifts(self, passed: Check, outcomes: list[Outcome], expected: list[Values]) -> Check:
-        runs = list(zip(expected, cast("list[Values]", outcomes), strict=True))
+        runs = self._measurable(zip(expected, cast("list[Values]", outcomes), strict=True))
         found = [self._drift(name, [(old[name], new[name]) for old, new in runs]) for name in expected[0]]
         reason = next((f"output '{it.output}' {fault}" for it, fault in found if fault), "")
         return _judged(passed._replace(drifts=tuple(it for it, _ in found)), reason)
+
+    def _measurable(self, runs: Iterable[_Run]) -> list[_Run]:
+        return [run for index, run in enumerate(runs) if index not in self._clipped]
 
     def _drift(self, name: str, runs: list[tuple[object, object]]) -> tuple[Drift, str]:
         overall, fault = drift.measure(name, runs, self._tolerance if self._is_bounded else None)

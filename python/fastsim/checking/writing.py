@@ -10,7 +10,7 @@ from onnx import ModelProto
 
 from fastsim.checking.data import Masking, Style, generate
 from fastsim.checking.session import LoadError, RunError, Session, Values
-from fastsim.checking.signature import Input
+from fastsim.checking.signature import Input, read_inputs
 from fastsim.checking.sizes import PROMPT, Sizer
 from fastsim.job import Job
 from fastsim.report import is_cache
@@ -23,6 +23,30 @@ _JOINED = (8, 4, 2, 1)
 """How many texts make a prompt. Error feedback would move errors onto the late positions if it never saw them."""
 
 Tokens = NDArray[np.int64]
+
+
+class Text(NamedTuple):
+    batches: list[Tokens]
+    first_tokens: Tokens
+
+
+def write(job: Job) -> Text | None:
+    """None if the model cannot."""
+    lossless, rng = job.lossless(), np.random.default_rng(0)
+    # A quantized table no longer shows how many tokens it has.
+    graph = ModelProto.FromString(lossless.build().encode(indexed=True).skeleton()).graph
+    if not (decoder := Decoder.of(read_inputs(graph, {}))):
+        return None
+    # At four bits even a large model fits in memory, and it writes much the same.
+    draft = lossless.build(quantize="int4", target="onnxruntime", without=(), skip=()).encode(indexed=True)
+    model = ModelProto.FromString(draft.skeleton())
+    try:
+        with closing(Session(model, draft, job.request.custom_libraries, is_external=False)) as session:
+            session.load_for_speed()
+            batches = [decoder.sample(session, rng) for _ in range(0, SEQUENCES, decoder.batch)]
+    except (LoadError, RunError):
+        return None
+    return Text(batches, rng.integers(0, decoder.vocabulary, (_FIRST_TOKENS, 1)))
 
 
 class Decoder(NamedTuple):
@@ -41,30 +65,24 @@ class Decoder(NamedTuple):
         ids = max(tokens, key=lambda it: it.table_rows or 0)
         return None if isinstance(ids.dims[1], int) else Decoder(inputs, ids, ids.table_rows or 0)
 
-    def prompts(self, job: Job) -> Iterator[list[Values]]:
-        """Its text in long prompts, and then in short ones for a model that takes none so long."""
-        rng = np.random.default_rng(0)
-        batch = self.ids.dims[0] if isinstance(self.ids.dims[0], int) else SEQUENCES
-        # At four bits even a large model fits in memory, and it writes much the same.
-        draft = job.lossless().build(quantize="int4", target="onnxruntime", without=(), skip=()).encode(indexed=True)
-        model = ModelProto.FromString(draft.skeleton())
-        try:
-            with closing(Session(model, draft, job.request.custom_libraries, is_external=False)) as session:
-                session.load_for_speed()
-                texts = [self._write(session, batch, rng) for _ in range(0, SEQUENCES, batch)]
-        except (LoadError, RunError):
+    @property
+    def batch(self) -> int:
+        return self.ids.dims[0] if isinstance(self.ids.dims[0], int) else SEQUENCES
+
+    def prompts(self, written: Text) -> Iterator[list[Values]]:
+        """The text in long prompts, and then in short ones for a model that takes none so long."""
+        if isinstance(self.ids.dims[0], int) and self.batch > 1:
+            yield [self._feed(text, 0) for text in written.batches]
             return
-        if isinstance(self.ids.dims[0], int) and batch > 1:
-            yield [self._feed(text, 0) for text in texts]
-            return
-        text, starts = np.concatenate(texts), rng.integers(0, self.vocabulary, (_FIRST_TOKENS, 1))
-        first_steps = [self._feed(starts, 0)] if batch > 1 else []
+        text = np.concatenate(written.batches)
+        first_steps = [self._feed(written.first_tokens, 0)] if self.batch > 1 else []
         for joined in _JOINED:
             prompts = (text[at : at + joined].reshape(1, -1) for at in range(0, len(text), joined))
             yield [*(self._feed(prompt, 0) for prompt in prompts), *first_steps]
 
-    def _write(self, session: Session, batch: int, rng: np.random.Generator) -> Tokens:
-        """Samples at temperature 1, from random first tokens. A model with fewer positions writes less."""
+    def sample(self, session: Session, rng: np.random.Generator) -> Tokens:
+        """Writes at temperature 1, from random first tokens. A model with fewer positions writes less."""
+        batch = self.batch
         tokens, cache = rng.integers(0, self.vocabulary, (batch, 1)), dict[str, Any]()
         past_names = [it.name for it in self.inputs if it.is_cache]
         for past in range(LENGTH - 1):

@@ -12,11 +12,12 @@ from fastsim.options.readers import Path, Shape
 
 __all__ = ["OPTIONS", "Options", "Path", "Request", "Shape", "Weights"]
 
-_LOSSY = ("dtype", "quantize", "io_types")
+_LOSSY = ("dtype", "quantize", "quantize_cache", "io_types")
 _NEEDS = {
     "block_size": ["quantize"],
     "max_size": ["quantize"],
-    "calibrate": ["dtype", "quantize"],
+    "quantize_cache": ["calibrate"],
+    "calibrate": ["dtype", "quantize", "quantize_cache"],
     "keep_layers": ["dtype", "quantize"],
 }
 
@@ -74,8 +75,8 @@ class Request(SimpleNamespace):
         for name, needed in _NEEDS.items():
             if self._is_set(name) and not any(map(self._is_set, needed)):
                 raise OptionError(f"{self.spell(name)} does nothing without {' or '.join(map(self.spell, needed))}")
-        if self.calibrate and not self.quantize and self.dtype != "float16":
-            needed = [self.spell("dtype", ["float16"]), self.spell("quantize")]
+        if self.calibrate and not (self.quantize or self.quantize_cache or self.dtype == "float16"):
+            needed = [self.spell("dtype", ["float16"]), self.spell("quantize"), self.spell("quantize_cache")]
             raise OptionError(f"{self.spell('calibrate')} does nothing without {' or '.join(needed)}")
         if self.reuse_weights and self.weights == "inline":
             raise OptionError(

@@ -118,6 +118,7 @@ class Options(TypedDict, total=False):
         int | str | None,
         Option(NARROWING, "choose bits and blocks for the least drift within a size such as 80MB", read.size, "SIZE"),
     ]
+    quantize_cache: Annotated[bool, Option(NARROWING, "give onnxruntime-genai a KV cache of 8 bits")]
     calibrate: Annotated[
         bool | Path | Mapping[str, Any] | None,
         Option(NARROWING, "measure first, on these inputs or on generated ones", read.samples, "[FILE.npz]"),

@@ -19,12 +19,7 @@ pub fn measure(model: &Model, sites: &[Site], host: &dyn Host) -> Result<Measure
     let probes: Vec<Probe> = graph.main().inputs().chain(computed).filter(is_floats).map(probe).collect();
     let mut measured = Measured::default();
     for (probe, runs) in probes.iter().zip(probe::observe(model.clone(), &probes, host)?) {
-        let (mut below, mut above) = (0f32, 0f32);
-        for run in &runs {
-            if let [low, high] = probe::numbers(run)?[..] {
-                (below, above) = (below.max(low), above.max(high));
-            }
-        }
+        let [below, above] = probe::largest(&runs)?[..] else { continue };
         let range = ValueRange { lowest: -f64::from(below), highest: above.into(), has_non_finite: false };
         measured.extend((range.magnitude() > 0.0).then_some((probe.value, range)));
     }

@@ -43,6 +43,13 @@ fn convert_port(graph: &mut Graph, id: ValueId, from: DType, to: DType) {
     }
 }
 
+/// Declares an input or an output to be of the type `to`, for a caller that has seen to its readers and its producer.
+pub fn retype_port(graph: &mut Graph, id: ValueId, to: DType) {
+    set_dtype(graph, id, to);
+    let returned = graph.value(id).uses().filter(|&(user, _)| user == User::Output(ScopeId::MAIN));
+    returned.collect::<Vec<_>>().into_iter().for_each(|(_, slot)| declare_output(graph, ScopeId::MAIN, slot, to));
+}
+
 /// The Cast that only takes a float back to the type that an output had.
 fn final_cast(output: Value) -> Option<NodeId> {
     let cast = output.produced_by(Op::Cast).ok().filter(|_| output.readers().next().is_none())?;

@@ -19,7 +19,7 @@ use std::collections::BTreeMap;
 
 use indexmap::IndexSet;
 
-pub use self::interface::convert_interface;
+pub use self::interface::{convert_interface, retype_port};
 use self::masks::Scores;
 pub use self::masks::{goes_to_scores, is_mask_like};
 pub use self::ranges::Ranges;

@@ -83,6 +83,8 @@ options! {
         pub block_size: usize = 32,
         /// The most bytes that a quantized result may take.
         pub max_size: Option<u64>,
+        /// Stores the KV cache in 8 bits, with scales that `calibrate` finds.
+        pub quantize_cache: bool,
         /// Whether the model is run first, to measure what the lossy steps would otherwise guess.
         pub calibrate: bool,
         /// Names, or patterns with `*`, of the nodes and weights that `dtype` and `quantize` spare.
@@ -99,7 +101,7 @@ options! {
 impl Options {
     /// Whether a lossy step is asked for.
     pub fn narrows(&self) -> bool {
-        self.dtype.is_some() || self.quantize.is_some() || !self.io_types.is_empty()
+        self.dtype.is_some() || self.quantize.is_some() || self.quantize_cache || !self.io_types.is_empty()
     }
 }
 

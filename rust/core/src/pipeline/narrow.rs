@@ -43,14 +43,19 @@ impl<'a> Narrowing<'a> {
         self.validate(model, model.graph.opset)?;
         let (options, host, excluded) = (self.options, self.host, &self.excluded);
         let mut context = Context { options, host, excluded, ledger, report, adapters: Default::default() };
+        let infer = |Model { graph, opset_imports, .. }: &mut Model| {
+            Inference::new(graph, opset_imports, options, host).scope(graph, ScopeId::MAIN)
+        };
         // Without error feedback, these changes of basis do harm.
         if options.calibrate && options.quantize.is_some() {
             for change_basis in [quantize::whiten, quantize::rotate] {
                 if change_basis(&mut model.graph, &mut context)? {
-                    let graph = &mut model.graph;
-                    Inference::new(graph, &model.opset_imports, options, host).scope(graph, ScopeId::MAIN)?;
+                    infer(model)?;
                 }
             }
+        }
+        if quantize::quantize_cache(model, &mut context)? {
+            infer(model)?;
         }
         let ranges = &mut Ranges::default();
         floats::convert(model, options, host, excluded, ranges, context.ledger, context.report)?;
@@ -68,6 +73,8 @@ impl<'a> Narrowing<'a> {
         let needs_blocks = needs_opset && quantizes && target.quantized != Quantized::NBits;
         let cause = if needs_opset && opset == 0 {
             "types cannot be changed, since the model uses standard operators but imports no standard opset".into()
+        } else if self.options.quantize_cache && !target.generates {
+            phrase("{quantize_cache} needs {target=onnxruntime-genai}, the one target that has a cache of 8 bits")
         } else if needs_blocks && opset < BLOCKED_OPSET {
             let remedy =
                 phrase("add {opset=21} for standard ONNX, or {target=onnxruntime} for that runtime's operators");

@@ -14,6 +14,7 @@ pub fn rules() -> impl Iterator<Item = &'static Rule> {
     let lossy = [
         &quantize::WHITEN_HEAD,
         &quantize::ROTATE_STREAM,
+        &quantize::QUANTIZE_CACHE,
         &floats::CONVERT_FLOATS,
         &quantize::QUANTIZE_WEIGHTS,
         &floats::CONVERT_INTERFACE,

@@ -20,6 +20,8 @@ pub enum Statistic {
     MeanSquares,
     /// How far its numbers go below 0, and how far above.
     Range,
+    /// The largest magnitude in each channel of each head, for `[batch, heads, tokens, channels]`.
+    CachePeaks,
 }
 
 /// A value as a node reads it, or as it is made.
@@ -52,6 +54,17 @@ pub fn observe(mut model: Model, probes: &[Probe], host: &dyn Host) -> Result<Ve
 /// The numbers of a short list.
 pub fn numbers(list: &Data) -> Result<Vec<f32>> {
     Ok(list.read_all()?.as_chunks().0.iter().copied().map(f32::from_le_bytes).collect())
+}
+
+/// The largest number that any run has at each place, and at least 0.
+pub fn largest(runs: &[Data]) -> Result<Vec<f32>> {
+    let mut largest = Vec::new();
+    for run in runs {
+        let numbers = numbers(run)?;
+        largest.resize(largest.len().max(numbers.len()), 0.0);
+        largest.iter_mut().zip(numbers).for_each(|(known, number)| *known = number.max(*known));
+    }
+    Ok(largest)
 }
 
 /// Makes the statistic the model's next output, by way of a new output of each If around it.
@@ -90,6 +103,7 @@ impl Statistic {
                 x.transpose(&(0..rank - 2).chain([rank - 1, rank - 2]).collect::<Vec<_>>()).reshape(&[-1])
             }
             Self::MeanSquares => (x * x).along(Op::ReduceMean, &[-1]).reshape(&[-1]),
+            Self::CachePeaks => x.map(Op::Abs).along(Op::ReduceMax, &[0, 2]).reshape(&[-1]),
             Self::Range => {
                 // With a 0, since the value may be empty.
                 let all = x.reshape(&[-1]).concat(&[x.number(0.0).reshape(&[1])], 0);

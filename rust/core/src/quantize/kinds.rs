@@ -5,6 +5,7 @@ use rustc_hash::FxHashSet;
 
 use super::readers::{Reader, Use};
 use crate::ir::{Class, Graph, Node, NodeId, Op, Tensor, Trait, Value, ValueId};
+use crate::passes::decoder::selects_last_token;
 
 /// How many values a search for what reads a layer's result looks at.
 const MAX_REACH: usize = 96;
@@ -166,7 +167,8 @@ pub fn only_hands_on(node: Node) -> bool {
     let has_one_activation = || node.inputs().filter(|input| input.constant().is_err()).count() == 1;
     match node.op() {
         Op::Add | Op::Mul => has_one_activation(),
-        op => matches!(op, Op::Cast | Op::Identity | Op::Transpose) || op.class() == Class::View,
+        Op::Cast | Op::Identity | Op::Transpose => true,
+        op => op.class() == Class::View || selects_last_token(node),
     }
 }
 

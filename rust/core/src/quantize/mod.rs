@@ -1,9 +1,10 @@
-//! Weights as blocks of small integers.
+//! Weights as blocks of small integers, and a cache of bytes.
 //!
 //! This decides and edits the graph. Without calibration the weights stay references, and are quantized while they
 //! are saved.
 
 mod budget;
+mod cache;
 mod calibration;
 mod kinds;
 mod plan;
@@ -18,6 +19,7 @@ use std::collections::BTreeMap;
 use indexmap::{IndexMap, IndexSet};
 
 use self::budget::Piece;
+pub use self::cache::{QUANTIZE_CACHE, quantize_cache};
 use self::calibration::Calibration;
 use self::kinds::Kind;
 pub use self::plan::{BLOCKED_OPSET, blocks_lost_at};

@@ -8,6 +8,7 @@ use indexmap::IndexSet;
 use crate::ir::{Class, DType, Node, NodeId, Op, Role, ScopeId, Tensor, User, Value, ValueId};
 use crate::ops::{axes, weights};
 use crate::options::Exclusions;
+use crate::passes::decoder::selects_last_token;
 
 /// How many nodes may lie between a norm and the layers that read it.
 const MAX_DEPTH: usize = 8;
@@ -125,6 +126,7 @@ impl Search<'_> {
             Op::Add | Op::Sub | Op::Sum | Op::Cast | Op::Identity | Op::Neg => true,
             Op::Mul => wide.len() == 1,
             Op::Div => wide == [0],
+            Op::GatherND => selects_last_token(node),
             Op::Expand | Op::Gather | Op::Slice | Op::Transpose => {
                 let (from, to) = (node.input(0), node.output().rank().ok()?);
                 from.constant().is_err() && axes::source(node, 0, to - 1) == Ok(Some(from.rank().ok()? - 1))
