@@ -58,7 +58,7 @@ def test_every_way_to_write_a_value_gives_the_same(name, expected, values, lines
         ({"quantize": True}, "--quantize int3", "{quantize} .*int4, int8"),
         ({"block_size": 0}, "--block-size 0", "{block_size} .*at least 1"),
         ({"block_size": 64}, "--block-size 64", "{block_size} does nothing without {quantize}"),
-        ({"calibrate": True}, "--calibrate", "{calibrate} does nothing without {dtype} or {quantize}"),
+        ({"calibrate": True}, "--calibrate", "{calibrate} does nothing without {dtype} or {quantize} or "),
         ({"calibrate": True, "dtype": "float32"}, "--calibrate --dtype float32", "{calibrate} does nothing without"),
         ({"calibrate": [1]}, "--calibrate out.onnx", "{calibrate} "),
         ({"keep_layers": "a"}, "--keep-layers a", "{keep_layers} does nothing without {dtype} or {quantize}"),

@@ -3,6 +3,7 @@
 import json
 import subprocess
 
+import decoders
 import numpy as np
 import onnx
 import pytest
@@ -148,8 +149,9 @@ print([generator.get_sequence(row)[6:].tolist() for row in range(len(prompts))])
 
 
 @pytest.mark.importers
-def test_genai_generates_the_originals_tokens_in_a_padded_batch(export, tmp_path):
-    fastsim.simplify(export, tmp_path / "out", target=TARGET)
+@pytest.mark.parametrize("options", [{}, {"calibrate": True, "quantize_cache": True}])
+def test_genai_generates_the_originals_tokens_in_a_padded_batch(export, tmp_path, options):
+    fastsim.simplify(export, tmp_path / "out", target=TARGET, **options)
     python = environments.python_of(environments.Environment("genai", "onnxruntime-genai==0.18.*", is_bare=False))
     printed = subprocess.check_output([python, "-I", "-c", GENERATE, tmp_path / "out", json.dumps(PROMPTS)])
     assert json.loads(printed) == alone(onnx.load(export / "model.onnx")).argmax(-1).tolist()
@@ -164,3 +166,12 @@ def test_calibration_makes_up_for_rounding_where_one_token_is_scored(options):
         return np.linalg.norm(generate(result, prompts, steps=1) - generate(model, prompts, steps=1))
 
     assert error(calibrate=True) < error()
+
+
+def test_the_stream_stays_rotated_where_its_last_token_is_selected(monkeypatch):
+    monkeypatch.setattr(decoders, "WORDS", 512)
+    model, options = decoder(), {"quantize": "int4", "calibrate": True, "skip": ["quantize-weights", "whiten-head"]}
+    plain, rotated = (fastsim.simplify(model, target=TARGET, **more) for more in ({}, options))
+    assert rotated.report.rules["rotate-stream"] == 1
+    assert rotated.report.after.operators["MatMul"] == plain.report.after.operators["MatMul"]
+    assert_close(generate(rotated.to_proto(), PROMPTS), alone(model))
