@@ -12,7 +12,7 @@ use crate::ir::{
 };
 
 /// A longer formula is no help to a reader.
-const MAX_FORMULA: usize = 96;
+pub const MAX_FORMULA: usize = 96;
 
 /// `is_resized` says that fixed dims of the inputs were overwritten, and so those of the outputs may be out of date.
 /// Returns whether an output's declaration has come to be trusted, which may let more rules apply.

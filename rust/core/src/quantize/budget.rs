@@ -2,10 +2,14 @@
 
 use std::ops::Range;
 
+use super::Weight;
 use super::kinds::{Kind, is_wider};
 use super::plan::{Plan, Settings};
 use super::readers::Reader;
-use crate::ir::{Model, Value};
+use crate::Options;
+use crate::dim::Dim;
+use crate::ir::{Model, Op, Scope, Tensor, Value, ValueId};
+use crate::passes::annotate::{MAX_FORMULA, annotate};
 use crate::proto::{self, Placement};
 use crate::weights::{Bits, MAX_BLOCK};
 
@@ -16,8 +20,12 @@ pub const VOCABULARY_RATIO: u64 = 16;
 const HEAD_PARTS: [usize; 2] = [6, 24];
 /// The two lookups need operators of this opset.
 const SPLIT_OPSET: i64 = 11;
-/// What the nodes around the parts of a head take, at most.
-const SPLIT_BYTES: u64 = 8 << 10;
+/// A head is cut in two only if it has so many weights for each byte that this adds to the graph.
+const WEIGHTS_PER_SPLIT_BYTE: u64 = 8;
+/// What a tensor takes beside its name and numbers, in a data file with the longest name that a system allows.
+const ENTRY_BYTES: u64 = 96 + 255;
+/// What a new name adds to the one that it is made from.
+const SUFFIX_BYTES: u64 = 20;
 /// onnxruntime's CUDA kernel for one token takes no larger block.
 const BLOCKS: [usize; 3] = [32, 64, 128];
 
@@ -69,37 +77,40 @@ impl Settings<'_> {
         plain: Plan,
         (kind, harm): (Kind, f64),
     ) -> (Vec<Piece>, u64) {
-        let is_free = plain.packing.is_padded() && self.bits == Bits::Four;
+        let (all, is_free) = (plain.matrix.columns, plain.packing.is_padded() && self.bits == Bits::Four);
+        let is_delicate = plain.scheme.bits != self.bits;
+        let piece = |harm: f64, columns: Range<usize>| {
+            let forms: Vec<(Bits, usize)> = if self.has_limit && !(is_delicate && kind == Kind::Table) {
+                let blocks = BLOCKS.into_iter().chain([self.block]);
+                blocks.flat_map(|block| [(Bits::Four, block), (Bits::Eight, block)]).collect()
+            } else if is_free && (columns.len() < all || !is_delicate) {
+                vec![(Bits::Four, self.block), (Bits::Eight, (2 * self.block).min(MAX_BLOCK / 2))]
+            } else {
+                Vec::new()
+            };
+            let plans = forms.into_iter().filter_map(|(bits, block)| self.plan_as(weight, readers, bits, block).ok());
+            Piece::new(kind, harm, plans.chain([plain.clone()]).map(|plan| plan.of_columns(columns.clone())).collect())
+        };
         let is_plain_reader = |it: &Reader| weight.graph.node(it.node).optional_input(2).is_none();
-        let is_split = kind == Kind::Head
+        let added = overhead(weight, readers, &plain, 2) - overhead(weight, readers, &plain, 1);
+        let is_large = |it: &Tensor| is_wider(it, 1, VOCABULARY_RATIO) && it.count() >= WEIGHTS_PER_SPLIT_BYTE * added;
+        let may_split = kind == Kind::Head
             && (is_free || (self.has_limit && plain.packing.is_padded()))
             && plain.matrix.is_transposed
             && weight.graph.opset >= SPLIT_OPSET
-            && weight.constant().is_ok_and(|it| is_wider(it, 1, VOCABULARY_RATIO) && it.count() >= 16 * SPLIT_BYTES)
+            && weight.constant().is_ok_and(is_large)
             && readers.iter().all(is_plain_reader);
-        let is_delicate = plain.scheme.bits != self.bits;
-        let forms: Vec<(Bits, usize)> = if self.has_limit && !(is_delicate && kind == Kind::Table) {
-            let blocks = BLOCKS.into_iter().chain([self.block]);
-            blocks.flat_map(|block| [(Bits::Four, block), (Bits::Eight, block)]).collect()
-        } else if is_free && (is_split || !is_delicate) {
-            vec![(Bits::Four, self.block), (Bits::Eight, (2 * self.block).min(MAX_BLOCK / 2))]
-        } else {
-            Vec::new()
-        };
-        let plans = forms.into_iter().filter_map(|(bits, block)| self.plan_as(weight, readers, bits, block).ok());
-        let plans: Vec<Plan> = plans.chain([plain.clone()]).collect();
-        let piece = |harm: f64, columns: Range<usize>| {
-            Piece::new(kind, harm, plans.iter().map(|plan| plan.of_columns(columns.clone())).collect())
-        };
-        let all = plain.matrix.columns;
-        if !is_split {
-            return (vec![piece(harm, 0..all)], plain.allowance());
+        if may_split {
+            let frequent = (all / HEAD_PARTS[usize::from(self.has_limit)]).next_multiple_of(64);
+            // By Zipf's law.
+            let share = (frequent as f64).ln() / (all as f64).ln();
+            let pieces = vec![piece(harm * share, 0..frequent), piece(harm * (1.0 - share), frequent..all)];
+            let allowance = plain.allowance().saturating_sub(plain.idle_bytes() + added);
+            if self.has_limit || least(pieces.iter()) <= allowance {
+                return (pieces, allowance);
+            }
         }
-        let frequent = (all / HEAD_PARTS[usize::from(self.has_limit)]).next_multiple_of(64);
-        // By Zipf's law.
-        let share = (frequent as f64).ln() / (all as f64).ln();
-        let pieces = vec![piece(harm * share, 0..frequent), piece(harm * (1.0 - share), frequent..all)];
-        (pieces, plain.allowance().saturating_sub(plain.idle_bytes() + SPLIT_BYTES))
+        (vec![piece(harm, 0..all)], plain.allowance())
     }
 }
 
@@ -125,16 +136,53 @@ pub fn spend(mut pieces: Vec<&mut Piece>, mut spare: u64) {
     }
 }
 
-/// What the files will take at most without `weights`, once those are stored in `pieces` and every value has its type.
-pub fn rest_of(model: &Model, weights: &[Value], pieces: usize) -> u64 {
-    const DECLARATION_BYTES: u64 = 128;
-    let graph = &model.graph;
+/// What the files will take at most, but for the pieces of `weights` and the numbers of `halves`.
+pub fn rest_of(model: &Model, weights: &[Weight], halves: &[(ValueId, Tensor)], options: &Options) -> u64 {
+    let mut declared = model.clone();
+    annotate(&mut declared.graph, false);
+    let (whole, graph) = (proto::encode(&declared, &Placement::Inline).model_file.size(), &model.graph);
     let size = |value: Value| value.constant().map_or(0, |tensor| tensor.stored().size());
-    let label = |value: Value| DECLARATION_BYTES + value.name().len() as u64;
-    let values = graph.main().all_scopes().flat_map(|scope| scope.values());
-    let added: u64 = values.map(|value| label(value) + proto::most_padding(size(value))).sum();
-    let parts: u64 = weights.iter().map(|&weight| 6 * label(weight)).sum();
-    let gone: u64 = weights.iter().map(|&weight| size(weight) + proto::most_padding(size(weight))).sum();
-    let whole = proto::encode(model, &Placement::Inline).model_file.size();
-    whole + added + parts + pieces.saturating_sub(weights.len()) as u64 * SPLIT_BYTES - gone
+    let values = graph.main().all_scopes().flat_map(Scope::values);
+    let large = values.filter(|value| value.constant().is_ok_and(|tensor| !tensor.is_small()));
+    let placed = |value: Value| ENTRY_BYTES + proto::most_padding(size(value));
+    let ports = graph.main().inputs().chain(graph.main().outputs());
+    let retyped = ports.filter(|port| options.io_types.iter().any(|&(from, _)| port.dtype() == Ok(from)));
+    let widened = halves.iter().map(|&(id, _)| graph.value(id));
+    let casts: u64 = retyped.chain(widened.clone()).map(node_bytes).sum();
+    let around = |it: &Weight| overhead(graph.value(it.id), &it.readers, it.pieces[0].plan(), it.pieces.len());
+    let added = large.map(placed).sum::<u64>() + casts + weights.iter().map(around).sum::<u64>();
+    let gone = weights.iter().map(|it| graph.value(it.id)).map(|it| size(it) + proto::most_padding(size(it)));
+    whole + added - gone.sum::<u64>() - widened.map(size).sum::<u64>()
+}
+
+/// The most that `write.rs` adds to the graph for a weight in so many pieces, beside their numbers.
+fn overhead(weight: Value, readers: &[Reader], plan: &Plan, pieces: usize) -> u64 {
+    const ATTRIBUTE_BYTES: u64 = 160;
+    let (name, pieces) = (weight.name().len() as u64 + SUFFIX_BYTES, pieces as u64);
+    let tensors = 3 * (name + ENTRY_BYTES);
+    if !plan.packing.is_padded() {
+        return tensors + 2 * node_bytes(weight);
+    }
+    let of_reader = |reader: &Reader| {
+        let (node, is_widened) = (weight.graph.node(reader.node), reader.dtype != plan.scales);
+        // The nodes and small constants around each piece's operator, and those that join two pieces.
+        let (around, joining) = match node.op() {
+            Op::Gather => (3, 10),
+            Op::Gemm => (5, 2),
+            _ => (0, 2),
+        };
+        let nodes = pieces * (around + 2 * u64::from(is_widened)) + (pieces - 1) * joining;
+        let has_wide_bias = is_widened && node.optional_input(2).is_some();
+        let bias = if has_wide_bias { 4 * plan.matrix.columns as u64 + ENTRY_BYTES } else { 0 };
+        nodes * node_bytes(node.output()) + pieces * (ATTRIBUTE_BYTES + 3 * name) + bias
+    };
+    pieces * tensors + readers.iter().map(of_reader).sum::<u64>()
+}
+
+/// The most that a node takes which is named after `value`, with the declaration of a result of that shape.
+fn node_bytes(value: Value) -> u64 {
+    let dim = |dim: &Dim| if dim.fixed().is_some() { 12 } else { 8 + MAX_FORMULA as u64 };
+    let label = value.any_producer().map_or(0, |node| node.label().name.len());
+    let names = (label + 3 * value.name().len()) as u64 + 4 * SUFFIX_BYTES;
+    64 + names + value.shape().map_or(0, |shape| shape.iter().map(dim).sum())
 }

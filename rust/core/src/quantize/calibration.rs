@@ -1,17 +1,18 @@
 //! Fitting each weight to what it multiplies: as a run has shown that, or else as the graph suggests.
 
 use indexmap::IndexSet;
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::Weight;
 use super::kinds::{self, Kind};
 use super::plan::{Plan, importance};
 use super::readers::{self, Reader, Use};
 use super::write::Stored;
+use super::{ROTATE_STREAM, WHITEN_HEAD, Weight};
 use crate::ir::{Class, Graph, Model, Node, Op, Role, User, Value, ValueId};
 use crate::ops::weights::summed_from_end;
 use crate::passes::decoder::selects_last_token;
 use crate::probe::{self, Probe, Statistic};
+use crate::rewrite::Ledger;
 use crate::weights::dense::Dense;
 use crate::weights::{Data, Feedback, Float, Floats, Quantizer, Scheme};
 use crate::{Host, Result};
@@ -31,12 +32,15 @@ pub struct Calibration {
     moments: Option<(Vec<ValueId>, Dense)>,
     /// What follows from those, for a size of blocks.
     feedback: FxHashMap<usize, Option<Feedback>>,
+    /// How many weights a run has reached, and how many of those with too few rows.
+    reached: usize,
+    starved: usize,
 }
 
 impl Calibration {
     /// For a model whose values have their facts.
-    pub fn record(model: &Model, weights: &[Weight], host: &dyn Host) -> Result<Self> {
-        let (mut model, mut probes, mut owners) = (model.clone(), Vec::new(), Vec::new());
+    pub fn record(model: &Model, weights: &[Weight], ledger: &Ledger, host: &dyn Host) -> Result<Self> {
+        let (graph, mut model, mut probes, mut owners) = (&model.graph, model.clone(), Vec::new(), Vec::new());
         for weight in weights {
             let is_alike = |it: &&Reader| it.role != Use::Table && it.axis == weight.readers[0].axis;
             for reader in weight.readers.iter().filter(is_alike) {
@@ -54,12 +58,37 @@ impl Calibration {
             let (rows, stream) = (seen.next().unwrap_or_default(), seen.by_ref().take(count - 1).collect());
             this.samples.entry(weight).or_default().push(Sample { input, rows, stream });
         }
+        // In another basis the graph suggests nothing, and even one row is better than that.
+        let may_guess = [&ROTATE_STREAM, &WHITEN_HEAD].iter().all(|rule| !ledger.counts.contains_key(&rule.name));
+        for weight in weights {
+            let samples = this.samples.get(&weight.id).into_iter().flatten();
+            let runs: Vec<&Data> = samples.flat_map(|sample| &sample.rows).filter(|run| run.size() > 0).collect();
+            this.reached += usize::from(!runs.is_empty());
+            if !runs.is_empty() && !is_varied(&runs, channels_of(graph, weight))? {
+                this.starved += 1;
+                if may_guess {
+                    this.samples.remove(&weight.id);
+                }
+            }
+        }
         Ok(this)
+    }
+
+    /// A warning, if most layers have seen too little.
+    pub fn shortfall(&self, host: &dyn Host) -> Option<String> {
+        let Self { starved, reached, .. } = *self;
+        (2 * starved > reached).then(|| {
+            format!(
+                "{}: {starved} of {reached} layers saw fewer than {MIN_ROWS} different tokens or rows of finite \
+                 numbers, which is too few to fit them well; give it more inputs, like those of real use",
+                host.phrase("{calibrate}")
+            )
+        })
     }
 
     pub fn quantize<'w>(&mut self, graph: &Graph, weight: &'w Weight) -> Result<Vec<Stored<'w>>> {
         let (value, scratch) = (graph.value(weight.id), &graph.scratch);
-        let channels = value.fixed_shape().expect("a weight is a constant")[weight.readers[0].axis] as usize;
+        let channels = channels_of(graph, weight);
         self.load(weight.id, channels)?;
         let mut stored = Vec::new();
         for plan in weight.pieces.iter().map(|piece| piece.plan()) {
@@ -119,6 +148,31 @@ impl Calibration {
 
 /// The moments of more channels, with their factor, would take over 8 GB.
 const MAX_CHANNELS: usize = 1 << 15;
+
+/// Fitted to fewer rows that differ, a layer does worse than with no calibration.
+const MIN_ROWS: usize = 32;
+
+fn channels_of(graph: &Graph, weight: &Weight) -> usize {
+    graph.value(weight.id).fixed_shape().expect("a weight is a constant")[weight.readers[0].axis] as usize
+}
+
+/// Whether the runs hold [`MIN_ROWS`] finite rows that differ in more than their last bits.
+fn is_varied(runs: &[&Data], channels: usize) -> Result<bool> {
+    let (mut seen, mut row) = (FxHashSet::default(), vec![0; 4 * channels]);
+    for run in runs {
+        for offset in (0..run.size()).step_by(row.len()) {
+            run.read_at(offset, &mut row)?;
+            let numbers = row.as_chunks().0.iter().copied().map(f32::from_le_bytes);
+            if numbers.clone().all(f32::is_finite) {
+                seen.insert(numbers.map(|number| (number.to_bits() >> 16) as u16).collect::<Vec<_>>());
+            }
+            if seen.len() >= MIN_ROWS {
+                return Ok(true);
+            }
+        }
+    }
+    Ok(false)
+}
 
 /// The probe of a layer's input, then those of the stream.
 fn probes_of(layer: Node, role: Use, kind: Kind) -> Vec<Probe> {

@@ -9,7 +9,8 @@ use crate::ir::{Class, Graph, Node, NodeId, Op, Tensor, Trait, Value, ValueId};
 /// How many values a search for what reads a layer's result looks at.
 const MAX_REACH: usize = 96;
 const MAX_STEPS: usize = 8;
-/// A last layer scores tokens if it has so many results for each channel that it reads.
+/// A last layer scores tokens if it has so many results for each channel that it reads, or one for each row of the
+/// largest table.
 const HEAD_RATIO: u64 = 8;
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -65,11 +66,17 @@ impl Kind {
 pub fn classify(graph: &Graph, found: &IndexMap<ValueId, Vec<Reader>>) -> Vec<(Kind, f64)> {
     let is_layer = |reader: &&Reader| reader.role != Use::Table;
     let layers: FxHashSet<NodeId> = found.values().flatten().filter(is_layer).map(|reader| reader.node).collect();
+    let tables = found.iter().filter(|(_, readers)| !readers.iter().all(|reader| is_layer(&reader)));
+    let tokens = tables.filter_map(|(&id, _)| graph.value(id).constant().ok()).max_by_key(|table| table.count());
+    let is_head = |it: &Tensor, axis: usize| {
+        let scores_table = || tokens.is_some_and(|table| table.dims()[0] == it.dims()[1 - axis]);
+        is_wider(it, axis, HEAD_RATIO) || (is_wider(it, axis, 2) && scores_table())
+    };
     let kind = |(&weight, readers): (&ValueId, &Vec<Reader>)| match readers.iter().find(is_layer) {
         None => Kind::Table,
         Some(reader) if reader.role == Use::Left => Kind::Other,
         Some(reader) => {
-            let is_wide = graph.value(weight).constant().is_ok_and(|it| is_wider(it, reader.axis, HEAD_RATIO));
+            let is_wide = graph.value(weight).constant().is_ok_and(|it| is_head(it, reader.axis));
             kind_of(graph.node(reader.node), is_wide, &layers)
         }
     };

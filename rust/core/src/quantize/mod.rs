@@ -102,11 +102,13 @@ pub fn quantize(model: &mut Model, ranges: &mut Ranges, context: Context) -> Res
         plain_bytes = plain_bytes.min((count as f64 * GENERATING_BITS / 8.0) as u64);
     }
     let halves = halved(graph, &adapters, ranges);
-    share_out(model, &mut weights, plain_bytes, &halves, options, host)?;
+    let whole = adapters.iter().filter(|&&id| halves.iter().all(|half| half.0 != id));
+    let taken: u64 = whole.filter_map(|&id| Some(graph.value(id).constant().ok()?.stored().size())).sum();
+    share_out(model, &mut weights, plain_bytes.saturating_sub(taken), &halves, options, host)?;
     report.notes.extend(summary(&weights, bits, options));
 
     let mut calibration =
-        if options.calibrate { Calibration::record(model, &weights, host)? } else { Default::default() };
+        if options.calibrate { Calibration::record(model, &weights, ledger, host)? } else { Default::default() };
     let graph = &mut model.graph;
     for (done, weight) in weights.iter().enumerate() {
         if options.calibrate && done % weights.len().div_ceil(10) == 0 {
@@ -119,6 +121,7 @@ pub fn quantize(model: &mut Model, ranges: &mut Ranges, context: Context) -> Res
         let subject = |graph: &Graph| format!("the weight {:?}", graph.value(weight.id).name());
         ledger.edit(graph, &QUANTIZE_WEIGHTS, subject, |graph| write::apply(graph, weight.id, &weight.readers, pieces));
     }
+    report.warnings.extend(calibration.shortfall(host));
     for (id, half) in halves {
         let subject = |graph: &Graph| graph.value(id).describe();
         ledger.edit(graph, &QUANTIZE_WEIGHTS, subject, |graph| write::store_as_half(graph, id, half));
@@ -161,9 +164,7 @@ fn share_out(
     let spare = match options.max_size {
         None => plain_bytes.saturating_sub(least),
         Some(limit) => {
-            let ids = weights.iter().map(|weight| weight.id).chain(halves.iter().map(|half| half.0));
-            let replaced: Vec<_> = ids.map(|id| model.graph.value(id)).collect();
-            let least = least + budget::rest_of(model, &replaced, pieces().count() + halves.len());
+            let least = least + budget::rest_of(model, weights, halves, options);
             limit.checked_sub(least).ok_or_else(|| {
                 let (option, megabytes) = (host.phrase("{max_size}"), least.div_ceil(1000) as f64 / 1000.0);
                 Error::Option(format!("{option}: the smallest size that this model can reach is {megabytes}MB"))

@@ -154,9 +154,7 @@ impl Settings<'_> {
         for rows in readers.iter().filter(|it| it.role == Use::Table).map(|it| graph.node(it.node).output()) {
             let is_mask = is_mask_like(ValueRange { has_non_finite: false, ..range });
             ensure(!is_mask && !goes_to_scores(rows), "they are tables of masks, or of biases for scores")?;
-            let is_exact =
-                ensure_may_round(rows, &[Magnifier::Angle, Magnifier::Comparison, Magnifier::WholeNumber]).is_err();
-            ensure(!is_exact, "they are tables of angles, or of numbers that are compared or made whole")?;
+            ensure(!is_exact(rows), "they are tables of angles, or of numbers that are compared or made whole")?;
         }
         ensure(!range.has_non_finite && range.magnitude() < MAX_MAGNITUDE, NOT_FINITE.0)
     }
@@ -197,6 +195,11 @@ impl Settings<'_> {
         let is_delicate = lookups > 0 && (lookups < readers.len() || 2 * weight.count() < self.vocabulary);
         if is_delicate { Bits::Eight } else { self.bits }
     }
+}
+
+/// Whether the last bits of rows that are looked up can matter.
+pub fn is_exact(rows: Value) -> bool {
+    ensure_may_round(rows, &[Magnifier::Angle, Magnifier::Comparison, Magnifier::WholeNumber]).is_err()
 }
 
 /// A Cast and a Reshape. Much of that is the name, which a file holds many times.

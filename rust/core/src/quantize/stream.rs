@@ -5,6 +5,7 @@
 
 use indexmap::IndexSet;
 
+use super::plan::is_exact;
 use crate::ir::{Class, DType, Node, NodeId, Op, Role, ScopeId, Tensor, User, Value, ValueId};
 use crate::ops::{axes, weights};
 use crate::options::Exclusions;
@@ -139,7 +140,7 @@ impl Search<'_> {
         (self.is_free(node) && self.is_wide(node.outputs().next()?)).then_some(())?;
         if node.op() == Op::Gather {
             let is_table = node.axis_or(0) == Ok(0) && node.input(0).rank() == Ok(2) && self.is_editable(node.input(0));
-            return is_table.then(|| vec![((node.id, 0), 1)]);
+            return (is_table && !is_exact(node.output())).then(|| vec![((node.id, 0), 1)]);
         }
         let mut written = vec![((node.id, 1), 1 - self.summed_axis(node)?)];
         if let Some(addend) = node.optional_input(2) {

@@ -6,7 +6,7 @@
 use super::Context;
 use super::budget::VOCABULARY_RATIO;
 use super::kinds::{self, Kind};
-use super::plan::matrix_of;
+use super::plan::{is_exact, matrix_of};
 use super::readers::{self, Reader, Use};
 use super::rotate::tensor_of;
 use crate::Result;
@@ -50,7 +50,8 @@ fn suits(weight: Value, readers: &[Reader], context: &Context) -> bool {
         let is_alike = reader.axis == readers[0].axis && weight.dtype() == Ok(reader.dtype);
         let is_bare =
             node.optional_input(2).is_none() && !node.flag("transA") && node.float("alpha").is_none_or(|it| it == 1.0);
-        is_alike && reader.role != Use::Left && is_bare && !context.excluded.includes(node)
+        let bears_it = reader.role == Use::Right || (reader.role == Use::Table && !is_exact(node.output()));
+        is_alike && bears_it && is_bare && !context.excluded.includes(node)
     };
     let is_large = |it: &Tensor| kinds::is_wider(it, readers[0].axis, VOCABULARY_RATIO) && it.dtype() != DType::F64;
     weight.constant().is_ok_and(is_large)
