@@ -247,10 +247,11 @@ def growth(value: int | str | None) -> int | float | None:
     """Bytes as a number, or text such as `64MB`, `1.5 GiB` or `10%`."""
     if value is None:
         return None
-    match = re.fullmatch(r"(\d+|\d*\.\d+(?=\s*[%kmg]))\s*(?:(%)|([kmg]i?|)b?)", str(value).strip().lower())
+    text = str(int(value) if isinstance(value, float) and value >= 1000 and value.is_integer() else value)  # 80e6
+    match = re.fullmatch(r"(\d+|\d*\.\d+(?=\s*[%kmg]))\s*(?:(%)|([kmg]i?|)b?)", text.strip().lower())
     if not match:
         raise OptionError(f"the growth must be a size such as 64MB, or a share such as 10%, not {value!r}")
-    return float(match[1]) / 100 if match[2] else min(int(float(match[1]) * UNITS[match[3]]), 2**62)
+    return float(match[1]) / 100 if match[2] else min(round(float(match[1]) * UNITS[match[3]]), 2**62)
 
 
 def size(value: int | str | None) -> int | None:

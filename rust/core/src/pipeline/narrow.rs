@@ -2,7 +2,7 @@
 
 use crate::floats::{self, Ranges};
 use crate::infer::Inference;
-use crate::ir::{Model, NEWEST_OPSET, OLDEST_OPSET, ScopeId};
+use crate::ir::{DType, Model, NEWEST_OPSET, OLDEST_OPSET, ScopeId};
 use crate::options::Exclusions;
 use crate::quantize::{self, BLOCKED_OPSET, Context};
 use crate::report::Report;
@@ -46,6 +46,12 @@ impl<'a> Narrowing<'a> {
         let infer = |Model { graph, opset_imports, .. }: &mut Model| {
             Inference::new(graph, opset_imports, options, host).scope(graph, ScopeId::MAIN)
         };
+        let ranges = &mut Ranges::default();
+        // A change of basis rounds the weights to their type, so it is made in the wider one.
+        let widens = options.dtype == Some(DType::F32);
+        if widens {
+            floats::convert(model, options, host, excluded, ranges, context.ledger, context.report)?;
+        }
         // Without error feedback, these changes of basis do harm.
         if options.calibrate && options.quantize.is_some() {
             for change_basis in [quantize::whiten, quantize::rotate] {
@@ -57,8 +63,9 @@ impl<'a> Narrowing<'a> {
         if quantize::quantize_cache(model, &mut context)? {
             infer(model)?;
         }
-        let ranges = &mut Ranges::default();
-        floats::convert(model, options, host, excluded, ranges, context.ledger, context.report)?;
+        if !widens {
+            floats::convert(model, options, host, excluded, ranges, context.ledger, context.report)?;
+        }
         quantize::quantize(model, ranges, context)?;
         floats::convert_interface(&mut model.graph, self.options, ledger, report);
         Ok(())
