@@ -1,5 +1,3 @@
-import sys
+from fastsim.cli import command
 
-from fastsim.cli import main
-
-sys.exit(main())
+command()

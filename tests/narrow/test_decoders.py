@@ -9,6 +9,7 @@ from onnx import TensorProto, helper, numpy_helper
 
 import fastsim
 from fastsim.checking import stages, writing
+from fastsim.options import Request
 
 from .decoders import ATTENTIONS, NORMS, VOCABULARY, decoder, tokens
 from .support import error, model, narrow, operators, run, weight
@@ -196,3 +197,20 @@ def test_a_model_with_a_cache_writes_its_own_text(monkeypatch):
     assert first == second
     fastsim.simplify(counting_model(), calibrate={"input_ids": texts[0]}, **INT4)
     assert len(written) == 2
+
+
+def test_a_size_may_be_a_float_and_is_not_cut_short():
+    assert [Request().read({"max_size": size}).max_size for size in (80e6, "1.001MB")] == [80_000_000, 1_001_000]
+
+
+@pytest.mark.parametrize("dtype", [TensorProto.BFLOAT16, TensorProto.DOUBLE])
+def test_weights_that_become_float32_change_their_basis_in_that_type(dtype):
+    original = decoder()
+    for tensor in (it for it in original.graph.initializer if it.data_type == TensorProto.FLOAT):
+        numbers = numpy_helper.to_array(tensor).astype(helper.tensor_dtype_to_np_dtype(dtype))
+        tensor.CopyFrom(numpy_helper.from_array(numbers, tensor.name))
+    original.graph.output[0].type.tensor_type.elem_type = dtype
+    widening = {"dtype": "float32", "io_types": {helper.tensor_dtype_to_np_dtype(dtype).name: "float32"}}
+    result = fastsim.simplify(original, **UNQUANTIZED, **widening)
+    assert result.report.rules["rotate-stream"] == 1
+    assert drift(fastsim.simplify(original, **widening).to_proto(), result.to_proto()) < 2e-5

@@ -74,6 +74,13 @@ declines(
 fires("merge-nodes", "a chain", X, "a = Neg(x) b = Neg(x) c = Abs(a) d = Abs(b) y = Add(c, d)", "Neg Abs Add")
 fires(
     "merge-nodes",
+    "among many readers",
+    X,
+    " ".join(f"a{n} = Elu<alpha={n % 10}.0>(x)" for n in range(11)) + " y = Sum(a0,a1,a2,a3,a4,a5,a6,a7,a8,a9,a10)",
+    "Elu " * 10 + "Sum",
+)
+fires(
+    "merge-nodes",
     "attributes in another order",
     X,
     "a = Selu<alpha=1.0, gamma=2.0>(x) b = Selu<gamma=2.0, alpha=1.0>(x) y = Add(a, b)",

@@ -1,5 +1,7 @@
 """Folds that must not happen, and the limits on their growth and their work."""
 
+import itertools
+
 import numpy as np
 import onnx
 import pytest
@@ -106,3 +108,15 @@ def test_folds_that_each_wait_for_the_last_stop_with_a_warning(rounds, warns):
     report = fastsim.simplify(build("", f"n0 = Abs(3.0) {steps} y = Neg(n{rounds})")).report
     assert ["stops after 200 sweeps" in warning for warning in report.warnings] == [True] * warns
     assert (report.after.nodes > 0) == warns
+
+
+@pytest.mark.parametrize("copies", [2, 12])
+@pytest.mark.parametrize("is_interleaved", [False, True])
+def test_equal_chains_of_any_length_are_merged_in_a_few_sweeps(copies, is_interleaved):
+    places = sorted(itertools.product(range(copies), range(300)), key=lambda place: place[is_interleaved])
+    chains = " ".join(f"v{copy}_{at + 1} = Tanh({f'v{copy}_{at}' if at else 'x'})" for copy, at in places)
+    result = fastsim.simplify(
+        build("float[2] x", f"{chains} y = Sum({', '.join(f'v{it}_300' for it in range(copies))})")
+    )
+    assert (result.report.after.operators["Tanh"], result.report.warnings) == (300, ())
+    assert result._model.report().sweeps <= 4

@@ -5,7 +5,7 @@ import os
 import sys
 from collections.abc import Sequence
 from contextlib import closing
-from typing import NamedTuple
+from typing import NamedTuple, NoReturn
 
 from fastsim import _core
 from fastsim.api import carry_out
@@ -28,6 +28,15 @@ class _Command(NamedTuple):
     json: str | None = None
     quiet: bool = False
     verbose: int = 0
+
+
+def command() -> NoReturn:
+    """The whole life of the process. Tearing Python and a graph down would take up to a sixth of it."""
+    status = main()
+    # Libraries such as onnxruntime may count on an orderly end, and a run that imports them is slow anyway.
+    if "numpy" in sys.modules:
+        sys.exit(status)
+    os._exit(status)
 
 
 def main(argv: Sequence[str] | None = None) -> int:

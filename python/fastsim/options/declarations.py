@@ -85,7 +85,7 @@ class Options(TypedDict, total=False):
         Path | Any | Iterable[Path | Any] | None,
         Option(
             REWRITING,
-            "also apply your own rules: functions NAME_from and NAME_to in ONNX's text syntax",
+            "also apply your own rules: ONNX functions NAME_from and NAME_to, as text",
             own_rules.read,
             "FILE",
             parse=own_rules.read_files,

@@ -162,7 +162,7 @@ impl Encoded {
 
     fn skeleton<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyBytes>> {
         PyBytes::new_with(py, self.model_bytes() as usize, |buffer| {
-            detached(py, || cancellable(check_signals, || self.0.model_file.read_into(buffer)))
+            detached(py, || cancellable(check_signals, || self.0.model_file.read_at(0, buffer)))
         })
     }
 

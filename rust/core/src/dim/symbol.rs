@@ -41,6 +41,10 @@ impl Symbol {
         Self { least: self.least.and(Some(1)), ..self }
     }
 
+    pub fn is_nonzero(self) -> bool {
+        self.least == Some(1)
+    }
+
     pub(super) fn unconditional(self) -> Self {
         Self { least: self.least.and(Some(0)), ..self }
     }

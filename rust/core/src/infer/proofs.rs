@@ -75,7 +75,9 @@ impl Proofs {
     fn simplest(&self, scope: Scope, dim: &Dim) -> Dim {
         let outside = scope.owner().map_or_else(|| dim.clone(), |owner| self.simplest(owner.scope(), dim));
         let bindings = self.bindings.get(&scope.id);
-        let dim = outside.substitute(&|symbol| bindings?.get(&symbol).cloned());
+        // Most symbols that are bound to themselves are known not to be 0 by the time that they occur in a fact.
+        let is_news = |symbol: Symbol, value: &Dim| !(symbol.is_nonzero() && value.symbol() == Some(symbol));
+        let dim = outside.substitute(&|symbol| bindings?.get(&symbol).filter(|it| is_news(symbol, it)).cloned());
         if self.has_formulas() && self.formulas.contains(&(scope.id, dim.clone())) {
             dim.into_nonzero_size()
         } else {

@@ -33,6 +33,7 @@ struct Parts {
     unmodelled: Unmodelled,
     sample_hash: OnceLock<u64>,
     full_hash: OnceLock<u64>,
+    fill: OnceLock<Option<Number>>,
 }
 
 pub struct SparseTensor {
@@ -98,8 +99,8 @@ impl Number {
 
 impl Tensor {
     pub fn from_parts(dtype: DType, dims: &[i64], elements: Elements, name: Name, unmodelled: Unmodelled) -> Self {
-        let (sample_hash, full_hash) = Default::default();
-        Self(Arc::new(Parts { dtype, dims: dims.into(), elements, name, unmodelled, sample_hash, full_hash }))
+        let (sample_hash, full_hash, fill) = Default::default();
+        Self(Arc::new(Parts { dtype, dims: dims.into(), elements, name, unmodelled, sample_hash, full_hash, fill }))
     }
 
     pub fn new(dtype: DType, dims: &[i64], data: Data) -> Self {
@@ -200,6 +201,10 @@ impl Tensor {
 
     /// The number that every element is, bit for bit. A failed read is left to [`crate::weights::cancellable`].
     pub fn fill(&self) -> Option<Number> {
+        *self.0.fill.get_or_init(|| self.read_fill())
+    }
+
+    fn read_fill(&self) -> Option<Number> {
         let (data, mut first) = (self.data().ok().filter(|data| data.size() > 0)?, [0; 16]);
         let first = &mut first[..self.dtype().width()?];
         data.read_at(0, first).ok()?;

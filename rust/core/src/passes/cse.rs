@@ -4,51 +4,63 @@ use std::hash::{BuildHasher, Hash, Hasher};
 
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
-use crate::ir::{Attribute, AttributeValue, Node, NodeId, Op};
+use crate::ir::{Attribute, AttributeValue, Node, NodeId, Op, Value};
 use crate::rewrite::Patch;
 
-/// The nodes visited so far, by a hash of what they compute.
+/// A twin reads the same values, so this many readers are simply compared. That also finds one whose input had no other
+/// reader when it was visited, and so merges two equal chains in one sweep.
+const FEW_READERS: usize = 8;
+
+/// The nodes visited so far whose inputs all have many readers, by a hash of what they compute.
 #[derive(Default)]
 pub struct Cse(FxHashMap<u64, NodeId>);
 
 impl Cse {
-    /// `None` for a node that must not be merged, or that can have no twin.
-    pub fn key(node: Node) -> Option<u64> {
-        if matches!(node.op(), Op::Constant | Op::Identity) || node.may_be_random() {
-            return None;
-        }
-        // Should a rewrite give such an input a second reader, the next sweep will see both.
-        if node.inputs().any(|input| input.use_count() == 1) {
-            return None;
-        }
-        let mut hasher = FxBuildHasher.build_hasher();
-        node.op().hash(&mut hasher);
-        node.input_slots().for_each(|input| input.map(|input| input.id).hash(&mut hasher));
-        node.output_slots().for_each(|output| output.is_some().hash(&mut hasher));
-        Some(node.attributes().iter().map(hash_attribute).fold(hasher.finish(), u64::wrapping_add))
-    }
-
-    pub fn merge(&self, node: Node, key: u64) -> Option<Patch> {
-        let twin = node.graph.node(*self.0.get(&key)?);
-        let has_attribute = |own: &Attribute| {
-            twin.attributes().iter().any(|other| own.name == other.name && own.value.is_same(&other.value))
+    pub fn merge(&self, node: Node) -> Option<Patch> {
+        let twin = match quiet_input(node) {
+            _ if !may_merge(node) => None,
+            Some(input) => input.readers().find(|&reader| is_twin(reader, node)),
+            None => self.0.get(&key(node)).map(|&id| node.graph.node(id)).filter(|&known| is_twin(known, node)),
         };
-        let is_twin = twin != node
-            && twin.op() == node.op()
-            && twin.scope().encloses(node.scope())
-            && twin.input_slots().eq(node.input_slots())
-            && twin
-                .output_slots()
-                .map(|output| output.is_some())
-                .eq(node.output_slots().map(|output| output.is_some()))
-            && twin.attributes().len() == node.attributes().len()
-            && node.attributes().iter().all(has_attribute);
-        is_twin.then(|| Patch::forward_each(twin.output_slots()))
+        twin.map(|twin| Patch::forward_each(twin.output_slots()))
     }
 
-    pub fn remember(&mut self, node: Node, key: Option<u64>) {
-        self.0.extend(key.map(|key| (key, node.id)));
+    pub fn remember(&mut self, node: Node) {
+        if quiet_input(node).is_none() && may_merge(node) {
+            self.0.insert(key(node), node.id);
+        }
     }
+}
+
+fn may_merge(node: Node) -> bool {
+    !matches!(node.op(), Op::Constant | Op::Identity) && !node.may_be_random()
+}
+
+fn quiet_input(node: Node<'_>) -> Option<Value<'_>> {
+    node.inputs().find(|input| input.use_count() <= FEW_READERS)
+}
+
+/// Whether `twin` has computed the same by the time that `node` runs.
+fn is_twin(twin: Node, node: Node) -> bool {
+    let has_attribute = |own: &Attribute| {
+        twin.attributes().iter().any(|other| own.name == other.name && own.value.is_same(&other.value))
+    };
+    let mut owners = std::iter::successors(Some(node), |inner| inner.scope().owner());
+    twin != node
+        && twin.op() == node.op()
+        && twin.input_slots().eq(node.input_slots())
+        && owners.any(|owner| owner.scope() == twin.scope() && twin.precedes(owner))
+        && twin.output_slots().map(|output| output.is_some()).eq(node.output_slots().map(|output| output.is_some()))
+        && twin.attributes().len() == node.attributes().len()
+        && node.attributes().iter().all(has_attribute)
+}
+
+fn key(node: Node) -> u64 {
+    let mut hasher = FxBuildHasher.build_hasher();
+    node.op().hash(&mut hasher);
+    node.input_slots().for_each(|input| input.map(|input| input.id).hash(&mut hasher));
+    node.output_slots().for_each(|output| output.is_some().hash(&mut hasher));
+    node.attributes().iter().map(hash_attribute).fold(hasher.finish(), u64::wrapping_add)
 }
 
 fn hash_attribute(attribute: &Attribute) -> u64 {

@@ -89,15 +89,14 @@ impl<'a> Sweep<'a, '_> {
         if !node.is_open() || self.ledger.is_spent() {
             return Ok(self.by_rules(node));
         }
-        let key = Cse::key(node);
         let proposal = None
-            .or_else(|| self.by_pass(&names::MERGE_NODES, node, || self.cse.merge(node, key?)))
+            .or_else(|| self.by_pass(&names::MERGE_NODES, node, || self.cse.merge(node)))
             .or_else(|| self.by_pass(&names::FOLD, node, || fold::at_once(node, self.ledger)))
             .or_else(|| self.by_pass(&names::SHARE_SIZES, node, || self.sizes.reuse(node)))
             .or_else(|| self.by_rules(node))
             .or_else(|| self.by_pass(&names::SHARE_SIZES, node, || self.sizes.shorten(node)));
         if proposal.is_none() {
-            self.cse.remember(node, key);
+            self.cse.remember(node);
             self.sizes.remember(node);
         }
         Ok(proposal)

@@ -9,6 +9,9 @@ use crate::Result;
 use crate::error::invalid;
 use crate::ir::{Attribute, AttributeValue, Foreign, Label, Name, NodeId, Op, Operation, Place, ScopeId};
 
+/// What follows a node's doc string may also be a large attribute.
+const MAX_RESERVED: u64 = 16 << 10;
+
 impl Decoder<'_> {
     /// Adds a node that has only its outputs so far, which are still to be bound.
     pub fn node_outputs(&mut self, scope: ScopeId, mut message: Message) -> Result<NodeId> {
@@ -42,7 +45,11 @@ impl Decoder<'_> {
                     attributes.reserve_exact(usize::from(attributes.is_empty()));
                     attributes.push(self.attribute(field.message()?)?);
                 }
-                _ => self.reader.keep(&field, &mut label.unmodelled)?,
+                _ => {
+                    // An exporter's stack traces come last, in many fields.
+                    label.unmodelled.reserve_exact((message.end - field.start).min(MAX_RESERVED) as usize);
+                    self.reader.keep(&field, &mut label.unmodelled)?;
+                }
             }
         }
         attributes.shrink_to_fit();

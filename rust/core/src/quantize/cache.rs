@@ -1,12 +1,12 @@
 //! A KV cache of 8 bits, with a scale for each channel of each head. GroupQueryAttention rounds what it appends.
 
 use super::Context;
+use crate::Result;
 use crate::floats::retype_port;
 use crate::ir::{Class, DType, Graph, Known, Model, Node, NodeId, Op, Reason, Role, Tensor, Value, ValueId, ensure};
 use crate::passes::decoder;
 use crate::probe::{self, Probe, Statistic};
 use crate::rewrite::{self, Rule};
-use crate::Result;
 
 pub static QUANTIZE_CACHE: Rule = Rule::pass("quantize-cache", "Store the KV cache as 8-bit integers").lossy();
 
@@ -32,7 +32,10 @@ struct Layer {
 enum Rotation {
     None,
     /// The first `width` channels turn in pairs.
-    Pairs { width: usize, is_interleaved: bool },
+    Pairs {
+        width: usize,
+        is_interleaved: bool,
+    },
     Unknown,
 }
 

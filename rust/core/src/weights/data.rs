@@ -81,6 +81,23 @@ impl Data {
         }
     }
 
+    /// [`Self::read_at`], for a range that may cut an element at either end.
+    pub(super) fn read_bytes(&self, offset: u64, buffer: &mut [u8]) -> Result<()> {
+        let width = if let Self::Derived(derived) = self { derived.width() } else { 1 };
+        let skipped = offset as usize % width;
+        let (head, rest) = buffer.split_at_mut(((width - skipped) % width).min(buffer.len()));
+        let (body, tail) = rest.split_at_mut(rest.len() - rest.len() % width);
+        let start = offset + head.len() as u64;
+        for (end, from, skipped) in [(head, offset - skipped as u64, skipped), (tail, start + body.len() as u64, 0)] {
+            if !end.is_empty() {
+                let mut element = vec![0; width];
+                self.read_at(from, &mut element)?;
+                end.copy_from_slice(&element[skipped..][..end.len()]);
+            }
+        }
+        if body.is_empty() { Ok(()) } else { self.read_at(start, body) }
+    }
+
     pub fn read_all(&self) -> Result<Cow<'_, [u8]>> {
         if let Self::Memory(bytes) = self {
             return Ok(Cow::Borrowed(bytes));

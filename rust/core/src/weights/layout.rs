@@ -7,15 +7,15 @@ use std::sync::{Arc, Mutex};
 
 use indexmap::IndexMap;
 
-use super::platform;
+use super::platform::{self, WRITE_BYTES, cut};
 use super::quantize::{PARTS, Quantized, Quantizer, Workspace};
 use super::{Data, workers};
 use crate::{Error, Result};
 
 /// The buffers of all threads together take this much.
 const BUFFER_BYTES: u64 = 96 << 20;
-/// Data that is read in order needs no large buffer, and a small one stays in the cache.
-const STREAM_BYTES: u64 = 512 << 10;
+/// A thread takes this much of what is read in order at a time.
+const STREAM_BYTES: u64 = 4 << 20;
 /// The kernel is asked to copy this much at a time, so that progress shows and an interrupt is noticed.
 const COPY_BYTES: u64 = 32 << 20;
 
@@ -30,8 +30,12 @@ pub struct Layout {
 }
 
 enum Job<'l> {
-    /// A range of one part.
-    Copy { part: usize, range: Range<u64> },
+    /// A range of the file whose parts are read in order, however many they are.
+    Stream(Range<u64>),
+    /// A range of the file that the kernel may copy from another, at this offset.
+    Share { range: Range<u64>, from: &'l File, offset: u64 },
+    /// A range of a part that is read in large pieces, and which starts at this offset of the file.
+    Gather { data: &'l Data, range: Range<u64>, offset: u64 },
     /// A band of a quantized matrix, with the offsets of those of its three parts that are in this file.
     Quantize { quantizer: &'l Quantizer, band: Range<usize>, offsets: [Option<u64>; 3] },
 }
@@ -46,7 +50,7 @@ struct Output<'f> {
 
 impl Output<'_> {
     fn write(&self, offset: u64, bytes: &[u8]) -> Result<()> {
-        let _turn = (bytes.len() as u64 > STREAM_BYTES).then(|| self.turn.lock());
+        let _turn = (bytes.len() as u64 > WRITE_BYTES).then(|| self.turn.lock());
         self.done.fetch_add(bytes.len() as u64, Relaxed);
         platform::write_at(self.file, offset, bytes).map_err(Error::Write)
     }
@@ -82,28 +86,53 @@ impl Layout {
         offset
     }
 
-    /// Fills `buffer`, which is zeroed and [`Self::size`] bytes long.
-    pub fn read_into(&self, buffer: &mut [u8]) -> Result<()> {
-        self.parts
-            .iter()
-            .try_for_each(|(offset, data)| data.read_at(0, &mut buffer[*offset as usize..][..data.size() as usize]))
+    /// Fills `buffer` from `start` on.
+    pub fn read_at(&self, start: u64, buffer: &mut [u8]) -> Result<()> {
+        let (end, mut filled) = (start + buffer.len() as u64, 0);
+        let first = self.parts.partition_point(|(offset, data)| offset + data.size() <= start);
+        for (offset, data) in self.parts[first..].iter().take_while(|(offset, _)| *offset < end) {
+            let [from, to] = [start.max(*offset), end.min(offset + data.size())].map(|at| (at - start) as usize);
+            buffer[filled..from].fill(0);
+            data.read_bytes(start.saturating_sub(*offset), &mut buffer[from..to])?;
+            filled = to;
+        }
+        buffer[filled..].fill(0);
+        Ok(())
     }
 
     pub fn to_vec(&self) -> Result<Vec<u8>> {
         let mut bytes = vec![0; self.size as usize];
-        self.read_into(&mut bytes).map(|()| bytes)
+        self.read_at(0, &mut bytes).map(|()| bytes)
     }
 
     /// Writes to an empty file on all cores. `progress` is told the bytes done now and then, and may fail to stop it.
     pub fn write(&self, file: &File, progress: impl FnMut(u64) -> Result<()>) -> Result<()> {
-        self.write_with(workers::threads_for(self.size), file, progress)
+        self.write_with(workers::threads_for(self.size), platform::may_share_blocks(file), file, progress)
     }
 
-    fn write_with(&self, threads: usize, file: &File, mut progress: impl FnMut(u64) -> Result<()>) -> Result<()> {
-        let jobs = self.jobs(BUFFER_BYTES / threads.next_power_of_two() as u64);
+    fn write_with(
+        &self,
+        threads: usize,
+        may_share: bool,
+        file: &File,
+        mut progress: impl FnMut(u64) -> Result<()>,
+    ) -> Result<()> {
+        let jobs = self.jobs(BUFFER_BYTES / threads.next_power_of_two() as u64, may_share);
+        let threads = if matches!(jobs[..], [Job::Stream(_)]) { 0 } else { threads };
         let output = Output { file, turn: Mutex::new(()), done: AtomicU64::new(0) };
         let work = |job: &Job, (buffer, room): &mut (Vec<u8>, Workspace)| match job {
-            Job::Copy { part, range } => self.copy(*part, range.clone(), &output, buffer),
+            Job::Stream(range) => self.stream(range.clone(), &output, buffer),
+            Job::Share { range, from, offset } => {
+                let copied = output.copy(range.start, from, *offset..offset + (range.end - range.start));
+                self.stream(range.start + copied..range.end, &output, buffer)
+            }
+            Job::Gather { data, range, offset } => {
+                if range.start == 0 {
+                    data.prefetch();
+                }
+                let buffer = room_for(buffer, range);
+                data.read_at(range.start, buffer).and_then(|()| output.write(offset + range.start, buffer))
+            }
             Job::Quantize { quantizer, band, offsets } => {
                 for ((part, offset), bytes) in PARTS.into_iter().zip(offsets).zip(quantizer.band(band.clone(), room)?) {
                     offset.map_or(Ok(()), |offset| output.write(offset + quantizer.offset(part, band.start), bytes))?;
@@ -115,45 +144,52 @@ impl Layout {
         workers::run(threads, &jobs, work, || progress(output.done.load(Relaxed)))
     }
 
-    fn jobs(&self, buffer_bytes: u64) -> Vec<Job<'_>> {
-        let (mut jobs, mut quantizers) = (Vec::new(), IndexMap::new());
-        for (part, (offset, data)) in self.parts.iter().enumerate() {
-            if let Some(Quantized { quantizer, part }) = data.derived() {
+    fn jobs(&self, buffer_bytes: u64, may_share: bool) -> Vec<Job<'_>> {
+        let (mut jobs, mut quantizers, mut taken) = (Vec::new(), IndexMap::new(), 0);
+        for (offset, data) in &self.parts {
+            let (offset, end) = (*offset, offset + data.size());
+            let is_in_band = data.derived().is_some_and(|Quantized { quantizer, part }| {
                 let (_, offsets) = quantizers.entry(Arc::as_ptr(quantizer)).or_insert((&**quantizer, [None; 3]));
-                if offsets[*part as usize].get_or_insert(*offset) == offset {
-                    continue;
+                *offsets[*part as usize].get_or_insert(offset) == offset
+            });
+            let own: Vec<Job> = match data {
+                _ if is_in_band => Vec::new(),
+                _ if data.is_scattered() => {
+                    data.pieces(buffer_bytes).map(|range| Job::Gather { data, range, offset }).collect()
                 }
-            }
-            let limit = if data.is_scattered() { buffer_bytes } else { COPY_BYTES };
-            jobs.extend(data.pieces(limit).map(|range| Job::Copy { part, range }));
+                Data::Stored(span)
+                    if may_share && span.length >= PAGE_BYTES && span.offset % PAGE_BYTES == offset % PAGE_BYTES =>
+                {
+                    let Some(from) = span.source.as_file() else { continue };
+                    let share =
+                        |range: Range<u64>| Job::Share { offset: span.offset + range.start - offset, range, from };
+                    cut(offset..end, COPY_BYTES).map(share).collect()
+                }
+                _ => continue,
+            };
+            jobs.extend(cut(taken..offset, STREAM_BYTES).map(Job::Stream).chain(own));
+            taken = end;
         }
+        jobs.extend(cut(taken..self.size, STREAM_BYTES).map(Job::Stream));
         for (quantizer, offsets) in quantizers.into_values() {
             jobs.extend(quantizer.bands(buffer_bytes).map(|band| Job::Quantize { quantizer, band, offsets }));
         }
         jobs
     }
 
-    fn copy(&self, part: usize, range: Range<u64>, output: &Output, buffer: &mut Vec<u8>) -> Result<()> {
-        let (offset, data) = &self.parts[part];
-        let Range { mut start, end } = range;
-        if let Data::Stored(span) = data
-            && let Some(from) = span.source.as_file()
-            && span.offset % PAGE_BYTES == offset % PAGE_BYTES
-        {
-            start += output.copy(offset + start, from, span.offset + start..span.offset + end);
-        }
-        if data.is_scattered() && start == 0 {
-            data.prefetch();
-        }
-        while start < end {
-            let length = if data.is_scattered() { end - start } else { STREAM_BYTES.min(end - start) } as usize;
-            buffer.resize(buffer.len().max(length), 0);
-            data.read_at(start, &mut buffer[..length])?;
-            output.write(offset + start, &buffer[..length])?;
-            start += length as u64;
-        }
-        Ok(())
+    /// A small buffer stays in the cache.
+    fn stream(&self, range: Range<u64>, output: &Output, buffer: &mut Vec<u8>) -> Result<()> {
+        cut(range, WRITE_BYTES).try_for_each(|step| {
+            let buffer = room_for(buffer, &step);
+            self.read_at(step.start, buffer).and_then(|()| output.write(step.start, buffer))
+        })
     }
+}
+
+fn room_for<'b>(buffer: &'b mut Vec<u8>, range: &Range<u64>) -> &'b mut [u8] {
+    let length = (range.end - range.start) as usize;
+    buffer.resize(buffer.len().max(length), 0);
+    &mut buffer[..length]
 }
 
 #[cfg(test)]
@@ -175,6 +211,8 @@ mod tests {
         assert_eq!(layout.append(vec![7].into(), 4096) + 1, layout.append(stored.clone(), 1));
         layout.append(Permuted::over(&stored, 2, &[1000, 1500], &[1, 0]), 4096);
         layout.append(Converted::over(&stored, Float::Half, Float::Single, false), 16);
+        layout.append(vec![7; 3].into(), 1);
+        let cut_by_windows = layout.append(Converted::over(&stored, Float::Half, Float::Single, false), 1) as usize;
         for (packing, is_transposed) in [(Packing::Rows, true), (Packing::PaddedColumns, false)] {
             let matrix = Floats { data: stored.clone(), float: Float::Half, rows: 1500, columns: 1000, is_transposed };
             let scheme =
@@ -184,10 +222,15 @@ mod tests {
         }
         let expected = layout.to_vec().unwrap();
         assert!(expected[4096..][..3_000_000] == bytes[1..]);
+        for (start, length) in [(1, 1), (1, 2), (3, 2), (0, 3), (2, 11)] {
+            let mut piece = vec![9; length];
+            layout.read_at((cut_by_windows + start) as u64, &mut piece).unwrap();
+            assert_eq!(piece, expected[cut_by_windows + start..][..length]);
+        }
 
-        for threads in [0, 1, 3, 8, 128] {
+        for (threads, may_share) in [(0, false), (1, true), (3, false), (8, true), (128, false)] {
             let (mut file, mut written) = (tempfile::tempfile().unwrap(), Vec::new());
-            layout.write_with(threads, &file, |_| Ok(())).unwrap();
+            layout.write_with(threads, may_share, &file, |_| Ok(())).unwrap();
             std::io::Seek::rewind(&mut file).unwrap();
             file.read_to_end(&mut written).unwrap();
             assert!(written == expected, "with {threads} threads");

@@ -2,6 +2,17 @@
 
 use std::fs::File;
 use std::io;
+use std::ops::Range;
+
+/// Linux writes a quarter faster where each write fills one aligned block of its cache. For 2 MiB it takes a huge
+/// page, which made it four times as slow in a virtual machine.
+pub const WRITE_BYTES: u64 = 512 << 10;
+
+/// Cuts a range at the multiples of `step`.
+pub fn cut(range: Range<u64>, step: u64) -> impl Iterator<Item = Range<u64>> {
+    let starts = (range.start - range.start % step..range.end).step_by(step as usize);
+    starts.map(move |start| start.max(range.start)..range.end.min(start + step)).filter(|piece| !piece.is_empty())
+}
 
 #[cfg(unix)]
 pub fn read_at(file: &File, offset: u64, buffer: &mut [u8]) -> io::Result<()> {
@@ -10,10 +21,10 @@ pub fn read_at(file: &File, offset: u64, buffer: &mut [u8]) -> io::Result<()> {
 
 #[cfg(unix)]
 pub fn write_at(file: &File, offset: u64, bytes: &[u8]) -> io::Result<()> {
-    // For a write of 2 MiB Linux takes a huge page, which made it four times as slow in a virtual machine.
-    const STEP: usize = 512 << 10;
-    let mut steps = (offset..).step_by(STEP).zip(bytes.chunks(STEP));
-    steps.try_for_each(|(offset, step)| std::os::unix::fs::FileExt::write_all_at(file, step, offset))
+    cut(offset..offset + bytes.len() as u64, WRITE_BYTES).try_for_each(|step| {
+        let own = &bytes[(step.start - offset) as usize..(step.end - offset) as usize];
+        std::os::unix::fs::FileExt::write_all_at(file, own, step.start)
+    })
 }
 
 #[cfg(windows)]
@@ -40,7 +51,7 @@ pub fn write_at(file: &File, mut offset: u64, mut bytes: &[u8]) -> io::Result<()
     Ok(())
 }
 
-pub use shortcuts::{copy_range, prefetch, reserve};
+pub use shortcuts::{copy_range, may_share_blocks, prefetch, reserve};
 
 /// Calls that only save time. Where one fails, the ordinary read or write that follows reports why.
 #[cfg(all(target_os = "linux", not(feature = "portable")))]
@@ -50,13 +61,14 @@ mod shortcuts {
 
     use rustix::fs;
 
-    /// Copies inside the kernel, where that may gain. Returns how many of the bytes that took care of.
-    pub fn copy_range(from: &File, mut offset: u64, to: &File, mut destination: u64, length: u64) -> u64 {
-        // These cannot share blocks. The kernel would copy on one core, while our threads read and write at once.
+    /// If not, the kernel would copy on one core, while our threads read and write at once.
+    pub fn may_share_blocks(file: &File) -> bool {
         const EXT4_AND_TMPFS: [fs::FsWord; 2] = [0xef53, 0x0102_1994];
-        if fs::fstatfs(to).is_ok_and(|system| EXT4_AND_TMPFS.contains(&system.f_type)) {
-            return 0;
-        }
+        !fs::fstatfs(file).is_ok_and(|system| EXT4_AND_TMPFS.contains(&system.f_type))
+    }
+
+    /// Copies inside the kernel. Returns how many of the bytes that took care of.
+    pub fn copy_range(from: &File, mut offset: u64, to: &File, mut destination: u64, length: u64) -> u64 {
         let mut done = 0;
         while done < length {
             match fs::copy_file_range(from, Some(&mut offset), to, Some(&mut destination), (length - done) as usize) {
@@ -85,6 +97,10 @@ mod shortcuts {
 #[cfg(not(all(target_os = "linux", not(feature = "portable"))))]
 mod shortcuts {
     use std::fs::File;
+
+    pub fn may_share_blocks(_: &File) -> bool {
+        false
+    }
 
     pub fn copy_range(_: &File, _: u64, _: &File, _: u64, _: u64) -> u64 {
         0

@@ -23,7 +23,7 @@ pub fn cancel_transposes(graph: &mut Graph, ledger: &mut Ledger) {
     }
     for scope in open_scopes(graph) {
         let is_seed = |node: &Node| node.op() == Op::Transpose && node.is_open();
-        let seeds: Vec<NodeId> = graph.scope(scope).nodes().filter(is_seed).map(|node| node.id).collect();
+        let mut seeds: Vec<NodeId> = graph.scope(scope).nodes().filter(is_seed).map(|node| node.id).collect();
         if seeds.is_empty() {
             continue;
         }
@@ -34,23 +34,28 @@ pub fn cancel_transposes(graph: &mut Graph, ledger: &mut Ledger) {
             let admits =
                 |node: Node| (!needs_after || after.contains(&node.id)) && (!needs_before || before.contains(&node.id));
             try_seeds(graph, scope, &seeds, &admits, &mut changed, ledger);
+            seeds.retain(|&seed| !graph.node(seed).is_removed());
         }
     }
 }
 
 /// The nodes that a permutation could reach from a Transpose, forwards and backwards.
 fn surroundings(graph: &Graph, seeds: &[NodeId]) -> (FxHashSet<NodeId>, FxHashSet<NodeId>) {
-    let reach = |neighbours: fn(Node) -> Vec<NodeId>| {
-        let (mut reached, mut pending) = (FxHashSet::default(), seeds.to_vec());
-        while let Some(node) = pending.pop() {
-            let passable =
-                neighbours(graph.node(node)).into_iter().filter(|&next| Handler::of(graph.node(next)).is_ok());
-            pending.extend(passable.filter(|&next| reached.insert(next)));
-        }
-        reached
-    };
-    let readers = |node: Node| node.outputs().flat_map(Value::readers).map(|reader| reader.id).collect();
-    (reach(readers), reach(|node| node.inputs().filter_map(Value::any_producer).map(|producer| producer.id).collect()))
+    let after = reach(graph, seeds, |node| node.outputs().flat_map(Value::readers));
+    (after, reach(graph, seeds, |node| node.inputs().filter_map(Value::any_producer)))
+}
+
+fn reach<'g, Nodes: Iterator<Item = Node<'g>>>(
+    graph: &'g Graph,
+    seeds: &[NodeId],
+    neighbours: impl Fn(Node<'g>) -> Nodes,
+) -> FxHashSet<NodeId> {
+    let (mut reached, mut pending) = (FxHashSet::default(), seeds.to_vec());
+    while let Some(node) = pending.pop() {
+        let passable = neighbours(graph.node(node)).filter(|&next| Handler::of(next).is_ok());
+        pending.extend(passable.map(|next| next.id).filter(|&next| reached.insert(next)));
+    }
+    reached
 }
 
 fn try_seeds(

@@ -44,7 +44,11 @@ fn without_faults(node: Node) -> i64 {
         Op::Attention if node.input(0).dtype() == Ok(DType::F16) => 25,
         // A cache of 8 bits: 1.27 is wrong under a bias, and 1.28 takes only float32.
         Op::GroupQueryAttention if node.optional_input(12).is_some() => {
-            if node.input(0).dtype() == Ok(DType::F32) { 28 } else { 29 }
+            if node.input(0).dtype() == Ok(DType::F32) {
+                28
+            } else {
+                29
+            }
         }
         // The padding of a row's zero points is taken for the first of the next row.
         Op::GatherBlockQuantized if has_packed_zeros() && has_odd_blocks() => 27,
