@@ -96,6 +96,9 @@ class Encoded:
     def read_weight(self, index: int) -> bytes:
         """The tensor whose offset in an `indexed` model is `index`."""
 
+    def write_weights(self, handle: int, places: list[tuple[int, int]]) -> None:
+        """Writes such tensors to an empty file. Each index comes with an offset, and those ascend."""
+
 @final
 class Report:
     before: dict[str, int]

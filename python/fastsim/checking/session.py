@@ -2,15 +2,17 @@
 
 import tempfile
 from collections.abc import Callable, Sequence
+from contextlib import closing
 from enum import Enum, auto
 from pathlib import Path
 from typing import Any, Protocol
 
 from onnx import ModelProto, TensorProto, TypeProto, helper
 
+from fastsim import _core
 from fastsim.checking.hoisting import hoist_transposes
 from fastsim.files import system
-from fastsim.files.walks import is_weight, model_tensors, weight_index
+from fastsim.files.walks import is_weight, model_tensors, weight_index, weight_size
 from fastsim.runtime import isolated, sessions
 
 Values = dict[str, Any]
@@ -30,7 +32,7 @@ class Subject(Protocol):
     def skeleton(self) -> bytes:
         """A serialised ModelProto with its nodes in topological order.
 
-        Every tensor of 1 KiB or more is external, and its `offset` is an index for `read_weight`.
+        Every tensor of 1 KiB or more is external, and its `offset` is an index for `read_weight`. It states its `length`.
         """
 
     def read_weight(self, index: int) -> bytes:
@@ -77,6 +79,11 @@ class Session:
         self._plain: Any = None
         self._hoisted: Values = {}
         self._types: dict[str, str] = {}
+        self._child: isolated.Child | None = None
+
+    def expect_default_run(self) -> None:
+        """Lets that run's process start while the plain runs are made. Raises IsolationError."""
+        self._child = self._child or isolated.Child()
 
     def run(self, runs: Sequence[Values], mode: Mode = Mode.PLAIN) -> list[Outcome]:
         """Runs on those values of each run that are inputs of the model. Only the plain mode raises LoadError."""
@@ -84,7 +91,9 @@ class Session:
         if mode is Mode.PLAIN:
             return list(map(self._run_plain, feeds))
         self._unload()  # one copy of the weights at a time
-        outcomes, types = isolated.run(self._saved(self._model), feeds, self._libraries)
+        child, self._child = self._child or isolated.Child(), None
+        with closing(child):
+            outcomes, types = child.run(self._saved(self._model), feeds, self._libraries)
         self._types |= types
         return [RunError(it) if isinstance(it, str) else dict(zip(self._outputs, it, strict=True)) for it in outcomes]
 
@@ -127,6 +136,8 @@ class Session:
         return {name: _parse_type(text) for name, text in self._types.items()}
 
     def close(self) -> None:
+        if self._child:
+            self._child.close()
         self._unload()  # first, because Windows cannot delete a mapped file
         self._folder.cleanup()
 
@@ -141,19 +152,26 @@ def _write_weights(model: ModelProto, subject: Subject, folder: Path, is_externa
     Shape inference reads operands only inline. So where the saved model will have a data file, this one has the
     same tensors in its own; otherwise it has only the large ones there, to spare memory.
     """
+    places, end = list[tuple[int, int]](), 0
+    for tensor in filter(is_weight, model_tensors(model)):
+        index, size = weight_index(tensor), weight_size(tensor)
+        del tensor.external_data[:]
+        is_large = size >= _ALIGNMENT
+        if not (is_large or is_external):
+            tensor.data_location = TensorProto.DEFAULT
+            tensor.raw_data = subject.read_weight(index)
+            continue
+        offset = end + -end % (_ALIGNMENT if is_large else _SMALL_ALIGNMENT)
+        places.append((index, offset))
+        end = offset + size
+        for key, value in (("location", _WEIGHTS_FILE), ("offset", offset), ("length", size)):
+            tensor.external_data.add(key=key, value=str(value))
     with (folder / _WEIGHTS_FILE).open("wb") as file:
-        for tensor in filter(is_weight, model_tensors(model)):
-            data = subject.read_weight(weight_index(tensor))
-            del tensor.external_data[:]
-            is_large = len(data) >= _ALIGNMENT
-            if not (is_large or is_external):
-                tensor.data_location = TensorProto.DEFAULT
-                tensor.raw_data = data
-                continue
-            offset = file.seek(-file.tell() % (_ALIGNMENT if is_large else _SMALL_ALIGNMENT), 1)
-            file.write(data)
-            for key, value in (("location", _WEIGHTS_FILE), ("offset", offset), ("length", len(data))):
-                tensor.external_data.add(key=key, value=str(value))
+        if isinstance(subject, _core.Encoded):
+            return subject.write_weights(system.handle(file), places)
+        for index, offset in places:
+            file.seek(offset)
+            file.write(subject.read_weight(index))
 
 
 def _parse_type(text: str) -> TypeProto:

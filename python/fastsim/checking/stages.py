@@ -204,6 +204,8 @@ def _alive(runs: list[_Run]) -> list[_Run]:
 
 
 def _advance(runs: list[_Run], session: Session) -> None:
+    if any(run.mode is Mode.DEFAULT for run in _alive(runs)):
+        session.expect_default_run()
     for mode in Mode:
         if not (group := [run for run in _alive(runs) if run.mode is mode]):
             continue

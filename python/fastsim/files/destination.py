@@ -66,12 +66,17 @@ class Destination:
         if os.path.lexists(self.path) and not (os.path.isfile(self.path) or os.path.islink(self.path)):
             raise SaveError(f"cannot write {self.given}: it is not a regular file")
         is_input_data = any(file.real_path == self.path for file in source.data_files.values())
-        if is_input_data or (not self.name.lower().endswith(".onnx") and self._is_data_of_others(self.path)):
+        may_be_data = not self.name.lower().endswith(".onnx") and os.path.lexists(self.path)
+        if is_input_data or (may_be_data and self._is_data_of_others(self.path, system.real_path(self.path))):
             raise SaveError(f"cannot write {self.given}: another model keeps its weights there")
+
+    @cached_property
+    def _real_input(self) -> str | None:
+        return self.source.path and system.real_path(self.source.path)
 
     @property
     def replaces_input(self) -> bool:
-        return self.source.path is not None and system.real_path(self.source.path) == self.path
+        return self._real_input == self.path
 
     def current_data(self) -> set[str]:
         """The data files of the model that is at the destination now."""
@@ -97,14 +102,13 @@ class Destination:
     def _is_taken(self, path: str, *, is_usual: bool) -> bool:
         if path in self.reserved or not os.path.lexists(path):
             return path in self.reserved
-        is_input = self.source.path is not None and system.real_path(self.source.path) == system.real_path(path)
-        is_ours = is_usual or system.real_path(path) in self.current_data()
-        return is_input or os.path.isdir(path) or not is_ours or self._is_data_of_others(path)
+        real = system.real_path(path)
+        is_ours = is_usual or real in self.current_data()
+        return real == self._real_input or os.path.isdir(path) or not is_ours or self._is_data_of_others(path, real)
 
-    def _is_data_of_others(self, path: str) -> bool:
-        if not os.path.lexists(path):
-            return False
-        wanted, source = system.real_path(path), self.source.path
+    def _is_data_of_others(self, path: str, wanted: str) -> bool:
+        """For a file that exists. `wanted` is its real path."""
+        source = self.source.path
         readers = (self.neighbours or self._others_here(path)).by_data.get(wanted, [])
         is_read = any(map(self._is_other, readers)) or (
             source and self._is_other(source) and wanted in self._data_of(source)

@@ -112,7 +112,15 @@ def is_weight(tensor: TensorProto) -> bool:
 
 def weight_index(tensor: TensorProto) -> int:
     """What the skeleton has in place of a weight's offset."""
-    return next(int(entry.value) for entry in tensor.external_data if entry.key == "offset")
+    return _external(tensor, "offset")
+
+
+def weight_size(tensor: TensorProto) -> int:
+    return _external(tensor, "length")
+
+
+def _external(tensor: TensorProto, key: str) -> int:
+    return next(int(entry.value) for entry in tensor.external_data if entry.key == key)
 
 
 def may_be_random(node: NodeProto) -> bool:

@@ -29,26 +29,39 @@ class Answer(NamedTuple):
     """Those of the outputs, in onnxruntime's notation."""
 
 
-def run(model: Path, feeds: Sequence[dict[str, Any]], libraries: Sequence[str]) -> Answer:
-    """`model` lies in a private folder, which also takes the answer. Raises IsolationError."""
-    if not sys.executable or getattr(sys, "frozen", False):
-        raise IsolationError("this program has no Python to start")
-    reply = model.with_name("reply")  # not standard output, to which a library may print
-    line = [sys.executable, "-c", _SERVE, *map(str, sys.path)]
-    question = pickle.dumps((model, feeds, list(libraries), reply))
-    try:
-        child = subprocess.run(line, input=question, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, check=False)
-    except OSError as error:
-        raise IsolationError(f"{sys.executable} does not start: {error.strerror}") from None
-    ending = _ending(child.returncode)
-    # Status 1 is an exception in Python, such as a full disk. SIGKILL is how the system ends a shortage of memory.
-    if not reply.exists() or child.returncode == 1 or ending in ("SIGKILL", "SIGTERM", "SIGINT", "SIGHUP"):
-        last_words = child.stderr.decode(errors="replace").strip().splitlines()[-1:]
-        raise IsolationError(": ".join([f"its process ended with {ending}", *last_words]))
-    if child.returncode:
-        return Answer([f"onnxruntime crashes with {ending}"] * len(feeds), {})
-    with reply.open("rb") as file:
-        return Answer(*pickle.load(file))
+class Child:
+    """A process that imports onnxruntime at once, and then waits for one question. It must be closed."""
+
+    def __init__(self) -> None:
+        """Raises IsolationError."""
+        if not sys.executable or getattr(sys, "frozen", False):
+            raise IsolationError("this program has no Python to start")
+        line = [sys.executable, "-c", _SERVE, *map(str, sys.path)]
+        try:
+            self._process = subprocess.Popen(
+                line, stdin=subprocess.PIPE, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE
+            )
+        except OSError as error:
+            raise IsolationError(f"{sys.executable} does not start: {error.strerror}") from None
+
+    def run(self, model: Path, feeds: Sequence[dict[str, Any]], libraries: Sequence[str]) -> Answer:
+        """`model` lies in a private folder, which also takes the answer. Raises IsolationError."""
+        reply = model.with_name("reply")  # not standard output, to which a library may print
+        _, errors = self._process.communicate(pickle.dumps((model, feeds, list(libraries), reply)))
+        status = self._process.returncode
+        ending = _ending(status)
+        # Status 1 is an exception in Python, such as a full disk. SIGKILL is how the system ends a shortage of memory.
+        if not reply.exists() or status == 1 or ending in ("SIGKILL", "SIGTERM", "SIGINT", "SIGHUP"):
+            last_words = errors.decode(errors="replace").strip().splitlines()[-1:]
+            raise IsolationError(": ".join([f"its process ended with {ending}", *last_words]))
+        if status:
+            return Answer([f"onnxruntime crashes with {ending}"] * len(feeds), {})
+        with reply.open("rb") as file:
+            return Answer(*pickle.load(file))
+
+    def close(self) -> None:
+        with self._process:
+            self._process.kill()
 
 
 def _ending(status: int) -> str:

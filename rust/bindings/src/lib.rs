@@ -14,7 +14,7 @@ use std::sync::Arc;
 use errors::detached;
 use fastsim_core::ir::{Declaration, Definition, Name};
 use fastsim_core::proto::{self, Placement};
-use fastsim_core::weights::{Layout, Source, cancellable};
+use fastsim_core::weights::{Data, Layout, Source, cancellable};
 use fastsim_core::{Error, Simplified};
 use host::{PythonHost, check_signals};
 use protos::{Detached, Loan};
@@ -167,8 +167,21 @@ impl Encoded {
     }
 
     fn read_weight<'py>(&self, py: Python<'py>, index: usize) -> PyResult<Bound<'py, PyBytes>> {
-        let data = self.0.indexed.get(index).ok_or_else(|| pyo3::exceptions::PyIndexError::new_err(index))?;
-        protos::read(py, data)
+        protos::read(py, self.weight(index)?)
+    }
+
+    fn write_weights(&self, py: Python, handle: isize, places: Vec<(usize, u64)>) -> PyResult<()> {
+        let mut layout = Layout::default();
+        for (index, offset) in places {
+            layout.put(self.weight(index)?.clone(), offset);
+        }
+        detached(py, || layout.write(&host::duplicate(handle).map_err(Error::Write)?, |_| check_signals()))
+    }
+}
+
+impl Encoded {
+    fn weight(&self, index: usize) -> PyResult<&Data> {
+        self.0.indexed.get(index).ok_or_else(|| pyo3::exceptions::PyIndexError::new_err(index))
     }
 }
 

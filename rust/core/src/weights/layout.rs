@@ -81,9 +81,15 @@ impl Layout {
     /// Adds `data` at the next multiple of `alignment`, and returns that offset.
     pub fn append(&mut self, data: Data, alignment: u64) -> u64 {
         let offset = self.size.next_multiple_of(alignment);
+        self.put(data, offset);
+        offset
+    }
+
+    /// Adds `data` at an offset that is behind all that is there.
+    pub fn put(&mut self, data: Data, offset: u64) {
+        assert!(offset >= self.size, "the parts of a file are in order");
         self.size = offset + data.size();
         self.parts.push((offset, data));
-        offset
     }
 
     /// Fills `buffer` from `start` on.
