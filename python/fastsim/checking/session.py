@@ -32,7 +32,7 @@ class Subject(Protocol):
     def skeleton(self) -> bytes:
         """A serialised ModelProto with its nodes in topological order.
 
-        Every tensor of 1 KiB or more is external, and its `offset` is an index for `read_weight`. It states its `length`.
+        Every tensor of 1 KiB or more is external, with its `length`, and an index for `read_weight` as its `offset`.
         """
 
     def read_weight(self, index: int) -> bytes:
@@ -168,10 +168,11 @@ def _write_weights(model: ModelProto, subject: Subject, folder: Path, is_externa
             tensor.external_data.add(key=key, value=str(value))
     with (folder / _WEIGHTS_FILE).open("wb") as file:
         if isinstance(subject, _core.Encoded):
-            return subject.write_weights(system.handle(file), places)
-        for index, offset in places:
-            file.seek(offset)
-            file.write(subject.read_weight(index))
+            subject.write_weights(system.handle(file), places)
+        else:
+            for index, offset in places:
+                file.seek(offset)
+                file.write(subject.read_weight(index))
 
 
 def _parse_type(text: str) -> TypeProto:

@@ -243,7 +243,7 @@ def samples(value: object) -> Literal[True] | str | Mapping[str, Any] | None:
     return arrays(value) or True
 
 
-def growth(value: int | str | None) -> int | float | None:
+def growth(value: float | str | None) -> int | float | None:
     """Bytes as a number, or text such as `64MB`, `1.5 GiB` or `10%`."""
     if value is None:
         return None
@@ -254,7 +254,7 @@ def growth(value: int | str | None) -> int | float | None:
     return float(match[1]) / 100 if match[2] else min(round(float(match[1]) * UNITS[match[3]]), 2**62)
 
 
-def size(value: int | str | None) -> int | None:
+def size(value: float | str | None) -> int | None:
     """Bytes as a number, or text such as `80MB` or `1.5 GiB`."""
     with suppress(OptionError):
         if (count := growth(value)) is None or (isinstance(count, int) and count > 0):
