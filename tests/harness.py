@@ -32,7 +32,8 @@ import fastsim
 
 SIZES = (0, 1, 2, 5)
 SPECIAL_FLOATS = (np.nan, np.inf, -np.inf, -0.0, 0.0, 1.0)
-ROUNDING = {rule.name for rule in fastsim.rules() if rule.rounds}
+ROUNDING = {rule.name for rule in fastsim.rules() if rule.rounds} - {"convert-opset"}
+"""Converting rounds only where it writes an operator out, and `exact` leaves it on."""
 
 ADDS_NODES = {"expand-residual", "provider-operators", "write-out"}
 

@@ -11,10 +11,11 @@ INTRODUCTION = """\
 <!-- Generated from the tables in rust/core/src by `make docs`. -->
 
 `--skip RULE...` turns rules off by name, and `--list-rules` prints this table. A rule that *rounds* gives the same
-result in real arithmetic only; `--exact` turns all of those off. A *lossy* rule runs only for
+result in real arithmetic only; `--exact` turns all of those off, but for `convert-opset`. A *lossy* rule runs only for
 [narrower weights](narrowing.md). All rules also apply inside If, Loop and Scan.
 
-With `--exact`, unoptimised onnxruntime on the CPU agrees bit for bit, apart from four habits of its own:
+With `--exact`, unless [another opset](opsets.md#lowering) takes writing an operator out, unoptimised onnxruntime on the
+CPU agrees bit for bit, apart from four habits of its own:
 
 - It computes float16 in float32, and where it rounds depends on the neighbouring nodes. So does which of 0.0 and -0.0
   a float16 Min or Max picks.

@@ -75,7 +75,7 @@ class Rule(NamedTuple):
     name: str
     description: str
     rounds: bool
-    """Whether it can change a result: by rounding, or as a lossy rule does. `exact` rules both out."""
+    """Whether it can change a result: by rounding, or as a lossy rule does. `exact` leaves on only `convert-opset`."""
 
 
 def rules() -> list[Rule]:

@@ -133,7 +133,7 @@ class _Trial:
     def check_mode(self, mode):
         model, data, fired = self._simplify(self.data, mode)
         self.outcome.fired |= fired
-        rounding = [name for name in fired if self.rounds.get(name)]
+        rounding = [name for name in fired if self.rounds.get(name) and name != "convert-opset"]
         if rounding and mode.get("exact"):
             raise _Broken("a rule that rounds fired", str(rounding))
 

@@ -145,3 +145,11 @@ def test_an_operator_that_onnxruntime_loses_gets_a_warning():
     model = build(X, "y = RandomNormalLike(x)", 17)
     assert not fastsim.simplify(model, opset=21).report.warnings
     assert "cannot run RandomNormalLike from opset 22" in fastsim.simplify(model, opset=23).report.warnings[0]
+
+
+def test_converting_is_listed_as_rounding_and_an_exact_run_does_it_all_the_same():
+    model = build("float[N,64] x", "y = LayerNormalization(x, float[64])", 17)
+    assert next(rule.rounds for rule in fastsim.rules() if rule.name == "convert-opset")
+    assert "LayerNormalization" not in operators(converted(model, 13, sizes=(1, 2), rounds=True, exact=True))
+    with pytest.raises(fastsim.CheckError, match=r"convert-opset causes it, .* writes an operator out\.$"):
+        fastsim.simplify(model, opset=13, exact=True, check_rtol=0)

@@ -96,8 +96,10 @@ class _Case(NamedTuple):
             return f"The data file causes it: {spell('weights', ['inline'])} avoids it."
         trace = job.build(stop_after=bisect_left(range(steps), True, key=fails_after), trace=True).report().trace
         if not trace:
-            return "No rule causes it" + (": converting the opset does." if job.request.opset else ".")
+            return "No rule causes it."
         rule, subject = trace[-1].rule, trace[-1].subject
+        if rule == "convert-opset":  # which `exact` leaves on, and which cannot be skipped under `opset`
+            return f"The rule {rule} causes it, at {subject}. It rounds where it writes an operator out."
         remedy = f"at {subject}: {spell('skip', [rule])} avoids it."
         if verdict.default_session:
             return f"The result is right with onnxruntime's optimiser off. The rule {rule} misleads that, {remedy}"

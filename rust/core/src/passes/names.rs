@@ -5,8 +5,9 @@ use crate::rewrite::Rule;
 pub static INLINE_FUNCTIONS: Rule = Rule::pass("inline-functions", "Replace calls of local functions by their bodies");
 pub static CONVERT_OPSET: Rule = Rule::pass(
     "convert-opset",
-    "Say the same in the opset that was asked for. An operator that it has to write out rounds",
-);
+    "Convert to the opset that was asked for, also in an exact run. Only operators that it writes out round",
+)
+.rounds();
 pub static WRITE_OUT: Rule =
     Rule::pass("write-out", "Write out in other operators what the target lacks, or what the result is to do without")
         .rounds();

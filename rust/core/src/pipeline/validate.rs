@@ -40,7 +40,9 @@ pub fn rule_set(own_rules: &[Rule], options: &Options, host: &dyn Host) -> Resul
         } else if Target::of(options).turns_off(&rule.name) {
             Some(Ban::Target)
         } else {
-            (options.exact && rule.accuracy != Accuracy::Exact).then_some(Ban::Exact)
+            // An opset that the user or a target asks for is not to be had in another way.
+            let is_optional = rule.name != CONVERT_OPSET.name;
+            (options.exact && rule.accuracy != Accuracy::Exact && is_optional).then_some(Ban::Exact)
         }
     }))
 }
