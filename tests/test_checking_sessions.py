@@ -80,6 +80,7 @@ def test_a_process_that_does_not_start_is_no_verdict(monkeypatch, tmp_path):
     with monkeypatch.context() as patch:
         patch.setattr(sys, "executable", str(tmp_path / "absent"))
         assert "does not start" in reference.compare(unary(PLAIN)).reason
+        assert reference.compare(unary("y = Absent(x)")).status == "failed"
     monkeypatch.setattr(isolated, "_SERVE", "import absent")
     check = reference.compare(unary(PLAIN))
     assert check.status == "unchecked"

@@ -4,13 +4,25 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from onnx import GraphProto, TensorProto, numpy_helper
+from onnx import GraphProto, NodeProto, TensorProto, numpy_helper
 
-from fastsim.checking.session import Outcome, RunError, Subject, Values
+from fastsim.checking.session import LoadError, Outcome, RunError, Subject, Values
 from fastsim.files import walks
+from fastsim.runtime import sessions
 
 _SLOTS = ((3, 1, 12), (4, 2, 13))
 """Of GroupQueryAttention, for keys and for values: the past, the present and the scales."""
+
+
+def require_kernel(graph: GraphProto) -> None:
+    """Raises LoadError where onnxruntime is too old for the model's cache. 1.27 would run it, and be wrong."""
+    if sessions.RELEASE < (1, 28) and _attentions(graph):
+        raise LoadError("a cache of 8 bits needs onnxruntime 1.28 or later; upgrade it")
+
+
+def _attentions(graph: GraphProto) -> list[NodeProto]:
+    """Those whose cache has scales."""
+    return [it for it in graph.node if it.op_type == "GroupQueryAttention" and any(it.input[_SLOTS[-1][-1] :][:1])]
 
 
 class Scales:
@@ -19,7 +31,7 @@ class Scales:
     def __init__(self, graph: GraphProto, subject: Subject, feed: Values) -> None:
         stored = {tensor.name: tensor for tensor in graph.initializer}
         self._by_port: dict[str, NDArray[Any]] = {}
-        for node in (it for it in graph.node if it.op_type == "GroupQueryAttention" and len(it.input) > _SLOTS[-1][-1]):
+        for node in _attentions(graph):
             for past, present, scales in _SLOTS:
                 name, tensor = node.input[past], stored.get(node.input[scales])
                 if tensor and name in feed and feed[name].dtype.kind == "f":

@@ -16,7 +16,7 @@ from fastsim.checking.sizes import PROMPT, Plan
 from fastsim.checking.stages import Runner
 from fastsim.files import walks
 from fastsim.options import Request
-from fastsim.report import Check, Difference, Drift
+from fastsim.report import Check, Difference, Drift, is_cache
 from fastsim.runtime.isolated import IsolationError
 
 _Run = TypeVar("_Run")
@@ -40,8 +40,10 @@ class Reference:
         self._is_generated = True
         self._lifelike = 0
         """So many of the last trials give the figures of the drift. With 0, all do."""
+        self._noisy_caches: set[int] = set()
+        """The trials whose cache we made up."""
         self._clipped: set[int] = set()
-        """The trials whose cache is noise that a cache of 8 bits cannot hold. They only have to run."""
+        """Those of them that a cache of 8 bits cannot hold. They only have to run."""
         self._noise: dict[int, list[Values]] = {}
         """What the original makes of a trial under other last bits. Measured only where a candidate needs it."""
         try:
@@ -52,8 +54,12 @@ class Reference:
                 given = read_given(runner.model.graph, request.check_inputs, request.check_shapes or {}, "check")
                 search = Search(runner, given, not request.nonempty_dims, self._generates)
                 self.trials = search.find(request.check_runs)
+                made_up = list(filter(is_cache, search.noisy))
+                noisy = [any(trial.feed[name].size for name in made_up) for trial in self.trials]
                 if request.last_token or (request.target or "").startswith("onnxruntime-"):
-                    self.trials += list(generation.steps(runner, self.trials))
+                    steps = list(generation.steps(runner, self.trials))
+                    self.trials, noisy = self.trials + steps, noisy + [all(noisy)] * len(steps)
+                self._noisy_caches = {index for index, is_noisy in enumerate(noisy) if is_noisy}
                 self._obstacle = _randomness(runner, self.trials) if self.trials else search.obstacle
                 if request.is_lossy and not self._obstacle:
                     # Where one token of each is scored, it takes many prompts to measure anything.
@@ -203,7 +209,8 @@ class Reference:
         libraries, modes = self._request.custom_libraries, list(Mode) if self._is_for_onnxruntime else [Mode.PLAIN]
         with closing(Runner(candidate, libraries, is_external)) as runner:
             scales = caches.Scales(runner.model.graph, candidate, self.trials[0].feed)
-            self._clipped = {index for index, trial in enumerate(self.trials) if scales.clips(trial.feed)}
+            clipped = {index for index in self._noisy_caches if scales.clips(self.trials[index].feed)}
+            self._clipped = clipped if len(clipped) < len(self.trials) else set()
             feeds = [drift.retyped(scales.quantize(trial.feed), runner.model.graph) for trial in self.trials]
             groups = runner.run_each(feeds, modes[:1] if drift.round_every_half(runner.model.graph) else modes)
         if rest := modes[len(groups) :]:

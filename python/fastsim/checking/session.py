@@ -2,7 +2,7 @@
 
 import tempfile
 from collections.abc import Callable, Sequence
-from contextlib import closing
+from contextlib import closing, suppress
 from enum import Enum, auto
 from pathlib import Path
 from typing import Any, Protocol
@@ -82,8 +82,9 @@ class Session:
         self._child: isolated.Child | None = None
 
     def expect_default_run(self) -> None:
-        """Lets that run's process start while the plain runs are made. Raises IsolationError."""
-        self._child = self._child or isolated.Child()
+        """Lets that run's process start while the plain runs are made. If it cannot, those still have their say."""
+        with suppress(isolated.IsolationError):
+            self._child = self._child or isolated.Child()
 
     def run(self, runs: Sequence[Values], mode: Mode = Mode.PLAIN) -> list[Outcome]:
         """Runs on those values of each run that are inputs of the model. Only the plain mode raises LoadError."""

@@ -92,15 +92,19 @@ def read_inputs(graph: GraphProto, given: dict[str, tuple[int, ...]]) -> list[In
     has_cache = any(draft.is_cache for draft in drafts)
 
     # A name takes its role from an ordinary input if it can: caches and masks borrow their dims from those.
-    known: dict[object, int | Dim] = dict(demands.named_sizes(drafts))
+    named = dict(demands.named_sizes(drafts))
+    known: dict[object, int | Dim] = dict(named.items())
     inputs = {}
     for draft in sorted(drafts, key=lambda draft: (draft.is_mask, bool(_CACHE.search(draft.name)))):
         seen = Counter[Role]()
         dims = list(draft.dims)
+        if draft.is_cache and isinstance(head := dims[-1], Dim):  # genai's builder declares no size for the heads
+            dims[-1] = demands.size(draft, len(dims) - 1) or named.get(head.name) or head
+        settled = draft._replace(dims=tuple(dims))
         for axis, dim in enumerate(dims):
             if not isinstance(dim, Dim):
                 continue
-            role = _guess_role(draft, axis, dim.name, has_cache)
+            role = _guess_role(settled, axis, dim.name, has_cache)
             seen[role] += 1
             if not dim.name and (size := demands.size(draft, axis)):
                 dims[axis] = size
@@ -163,6 +167,7 @@ class _Demands:
         weights: dict[str, Sequence[int]] = {tensor.name: tensor.dims for tensor in graph.initializer}
         same_shape = {name: name for name in inputs}
         same_values = dict(same_shape)
+        attended: dict[str, tuple[list[str], int]] = {}  # the caches and the heads behind an attention's result
         for node in walks.nested_nodes(graph.node):
             weights |= {tensor.name: tensor.dims for body in walks.subgraphs(node) for tensor in body.initializer}
             op, output = node.op_type, next(iter(node.output), "")
@@ -182,6 +187,14 @@ class _Demands:
                     self._sizes[same_shape[first], -1] = weight[-2]
                 elif op == "Gemm" and not numbers.get("transA"):
                     self._sizes[same_shape[first], -1] = weight[1 if numbers.get("transB") else 0]
+            if op == "GroupQueryAttention" and numbers.get("num_heads"):
+                attended[output] = [same_shape[it] for it in node.input[3:5] if it in same_shape], numbers["num_heads"]
+            elif first in attended and op in _KEEPS_SHAPE:
+                attended[output] = attended[first]
+            elif first in attended and op in ("MatMul", "MatMulNBits"):
+                (caches, heads), weight = attended[first], weights.get(second, ())
+                width = numbers.get("K", weight[0] if len(weight) == 2 else 0)
+                self._sizes |= {(cache, -1): width // heads for cache in caches}
             if op in _KEEPS_SHAPE and first in same_shape:
                 same_shape[output] = same_shape[first]
             if op in _KEEPS_VALUES and first in same_values:

@@ -14,6 +14,7 @@ import numpy as np
 from google.protobuf.message import DecodeError
 from onnx import FunctionProto, ModelProto, NodeProto, TensorProto
 
+from fastsim.checking import caches
 from fastsim.checking.scope import TAKEN, Scope, Source
 from fastsim.checking.session import Digest, LoadError, Mode, Outcome, RunError, Session, Subject, Values
 from fastsim.files import walks
@@ -49,6 +50,7 @@ class Runner:
         `digest` makes something small of each output that the main graph computes, so that it need not be held.
         """
         self.model = _parse(subject.skeleton())
+        caches.require_kernel(self.model.graph)
         self._is_external = is_external
         self._digests = {value.name: digest for value in self.model.graph.output} if digest else {}
         sizes = [(tensor.name, math.prod(tensor.dims)) for tensor in walks.model_tensors(self.model)]

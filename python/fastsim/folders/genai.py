@@ -14,6 +14,7 @@ TARGET, NAME = "onnxruntime-genai", "genai_config.json"
 _TOKENIZER = ("tokenizer.json", "tokenizer_config.json")
 _CONTEXT = ("max_position_embeddings", "n_positions", "max_seq_len", "seq_length", "context_length")
 _SAMPLING = ("do_sample", "repetition_penalty", "temperature", "top_k", "top_p")
+_HEADS = ("num_key_value_heads", "head_size")
 _USUAL_LENGTH = 4096
 _CACHE = re.compile(r"past_key_values\.\d+\.key")
 _INPUT = re.compile(r"input_ids|attention_mask|position_ids|past_key_values\.\d+\.(key|value)")
@@ -85,9 +86,11 @@ def _config(settings: Mapping[str, Any], results: Mapping[str, Result]) -> dict[
     for name in (name for name in own if not _INPUT.fullmatch(name)):
         raise ModelError(f"{TARGET} cannot feed {decoders[0]} its input {name}")
     caches = [own[name] for name in own if _CACHE.fullmatch(name)]
-    if len(caches[0]) != 4 or None in caches[0][1::2]:
+    # genai's builder states the size of the heads only in the configuration.
+    sizes = {key: dim or given.get(key) for key, dim in zip(_HEADS, caches[0][1::2], strict=False)}
+    if len(caches[0]) != 4 or None in sizes.values():
         raise ModelError(f"{TARGET} needs caches with a fixed number and size of heads, which {decoders[0]} lacks")
-    sizes = {"num_key_value_heads": caches[0][1], "head_size": caches[0][3], "num_hidden_layers": len(caches)}
+    sizes["num_hidden_layers"] = len(caches)
     model = settings["model"] | {"vocab_size": (outputs["logits"] or [None])[-1] or settings["model"]["vocab_size"]}
     model["decoder"] = given | {"filename": decoders[0], **sizes}
     is_in_place = result._model.report().has_cache_in_place

@@ -17,6 +17,7 @@ from fastsim.errors import OptionError
 from fastsim.runtime import Evaluated
 from fastsim.runtime.waiting import interruptibly
 
+RELEASE = tuple(map(int, ort.__version__.split(".")[:2]))
 _FATAL_ONLY = 4
 
 

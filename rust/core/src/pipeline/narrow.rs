@@ -46,6 +46,10 @@ impl<'a> Narrowing<'a> {
         let infer = |Model { graph, opset_imports, .. }: &mut Model| {
             Inference::new(graph, opset_imports, options, host).scope(graph, ScopeId::MAIN)
         };
+        // Other types would put Casts between a cache and its attention.
+        if quantize::quantize_cache(model, &mut context)? {
+            infer(model)?;
+        }
         let ranges = &mut Ranges::default();
         // A change of basis rounds the weights to their type, so it is made in the wider one.
         let widens = options.dtype == Some(DType::F32);
@@ -59,9 +63,6 @@ impl<'a> Narrowing<'a> {
                     infer(model)?;
                 }
             }
-        }
-        if quantize::quantize_cache(model, &mut context)? {
-            infer(model)?;
         }
         if !widens {
             floats::convert(model, options, host, excluded, ranges, context.ledger, context.report)?;

@@ -1,12 +1,14 @@
 //! A KV cache of 8 bits, with a scale for each channel of each head. GroupQueryAttention rounds what it appends.
 
 use super::Context;
+use super::calibration::{MIN_ROWS, is_varied};
 use crate::Result;
 use crate::floats::retype_port;
 use crate::ir::{Class, DType, Graph, Known, Model, Node, NodeId, Op, Reason, Role, Tensor, Value, ValueId, ensure};
 use crate::passes::decoder;
 use crate::probe::{self, Probe, Statistic};
 use crate::rewrite::{self, Rule};
+use crate::weights::Data;
 
 pub static QUANTIZE_CACHE: Rule = Rule::pass("quantize-cache", "Store the KV cache as 8-bit integers").lossy();
 
@@ -23,7 +25,6 @@ struct Layer {
     past: [ValueId; 2],
     present: [ValueId; 2],
     heads: usize,
-    size: usize,
     rotation: Rotation,
 }
 
@@ -51,19 +52,32 @@ pub fn quantize_cache(model: &mut Model, context: &mut Context) -> Result<bool> 
             return Ok(false);
         }
     };
-    let probe = |value| Probe { reader: None, value, statistic: Statistic::CachePeaks };
-    let probes: Vec<Probe> = layers.iter().flat_map(|layer| layer.present.map(probe)).collect();
+    let probe = |value, statistic| Probe { reader: None, value, statistic };
+    // The values of the first layer tell how many different tokens there were.
+    let mut probes = vec![probe(layers[0].present[1], Statistic::Rows { rank: 4, trailing: 0 })];
+    probes.extend(layers.iter().flat_map(|layer| layer.present).map(|cache| probe(cache, Statistic::CachePeaks)));
     let seen = probe::observe(model.clone(), &probes, context.host)?;
-    let peaks = seen.iter().map(|runs| probe::largest(runs)).collect::<Result<Vec<_>>>()?;
+    let (rows, heads): (Vec<&Data>, _) = (seen[0].iter().collect(), layers[0].heads);
+    let peaks = seen[1..].iter().map(|runs| probe::largest(runs)).collect::<Result<Vec<_>>>()?;
     if !peaks.iter().all(|peaks| peaks.iter().all(|it| it.is_finite()) && peaks.iter().any(|&it| it > 0.0)) {
         let warning = "no cache was quantized: in the calibration, one held only zeros, or an infinity";
         context.report.warnings.push(warning.into());
         return Ok(false);
     }
+    let is_starved = !is_varied(&rows, peaks[1].len() / heads, MIN_ROWS * heads)?;
+    if is_starved {
+        context.report.warnings.push(format!(
+            "{}: the cache saw fewer than {MIN_ROWS} different tokens, which is too few to find its scales; give it \
+             more inputs, like those of real use",
+            context.host.phrase("{calibrate}")
+        ));
+    }
     // genai gives all caches one type, so this is one step.
     let apply = |graph: &mut Graph| {
         for (layer, [keys, values]) in layers.iter().zip(peaks.as_chunks().0) {
-            layer.quantize(graph, [layer.scales(keys, layer.rotation), layer.scales(values, Rotation::None)]);
+            // A channel that was small in a few tokens may be as large as any other.
+            let rotations = if is_starved { [Rotation::Unknown; 2] } else { [layer.rotation, Rotation::None] };
+            layer.quantize(graph, [layer.scales(keys, rotations[0]), layer.scales(values, rotations[1])]);
         }
     };
     Ok(context.ledger.edit(&mut model.graph, &QUANTIZE_CACHE, |_| "every attention".into(), apply).is_some())
@@ -80,27 +94,24 @@ fn layers(graph: &Graph, is_in_place: bool) -> Known<Vec<Layer>> {
 
 impl Layer {
     fn of(attention: Node) -> Known<Self> {
-        let fixed = |slot, axis: usize| attention.input(slot).shape().ok()?[axis].fixed().map(|it| it as usize);
-        let [keys, values] = PAST.map(|slot| fixed(slot, 1).zip(fixed(slot, 3)));
-        ensure(keys.is_some() && keys == values, "the number or the size of its heads is not fixed")?;
-        let (heads, size) = keys.unwrap_or_default();
+        let heads = attention.int("kv_num_heads").filter(|&it| it > 0).ok_or(Reason("its attention has no heads"))?;
         let present = |slot| attention.optional_output(slot).ok_or(Reason("it is not returned"));
         Ok(Self {
             node: attention.id,
             past: PAST.map(|slot| attention.input(slot).id),
             present: [present(PRESENT[0])?.id, present(PRESENT[1])?.id],
-            heads,
-            size,
-            rotation: Rotation::of_keys(attention, size).unwrap_or(Rotation::Unknown),
+            heads: heads as usize,
+            rotation: Rotation::of_keys(attention).unwrap_or(Rotation::Unknown),
         })
     }
 
     fn scales(&self, peaks: &[f32], rotation: Rotation) -> Tensor {
-        let largest = peaks.iter().copied().fold(0.0, f32::max);
-        let bounds = peaks.chunks(self.size).flat_map(|head| (0..self.size).map(move |at| rotation.bound(head, at)));
+        // genai's builder declares no size for the heads.
+        let (size, largest) = (peaks.len() / self.heads, peaks.iter().copied().fold(0.0, f32::max));
+        let bounds = peaks.chunks(size).flat_map(|head| (0..size).map(move |at| rotation.bound(head, at)));
         // A channel that was silent still needs a scale to divide by.
         let scale = |bound: f32| f64::from(bound.max(largest / 1024.0) * HEADROOM / f32::from(i8::MAX));
-        Tensor::from_floats(DType::F32, &[1, self.heads as i64, 1, self.size as i64], bounds.map(scale))
+        Tensor::from_floats(DType::F32, &[1, self.heads as i64, 1, size as i64], bounds.map(scale))
     }
 
     fn quantize(&self, graph: &mut Graph, [keys, values]: [Tensor; 2]) {
@@ -112,10 +123,10 @@ impl Layer {
 }
 
 impl Rotation {
-    fn of_keys(attention: Node, size: usize) -> Option<Self> {
+    fn of_keys(attention: Node) -> Option<Self> {
         let pairs = |table: Option<Value>, is_interleaved| {
             let width = 2 * table?.shape().ok()?.last()?.fixed()? as usize;
-            (width <= size).then_some(Self::Pairs { width, is_interleaved })
+            Some(Self::Pairs { width, is_interleaved })
         };
         if attention.flag("do_rotary") {
             return pairs(attention.optional_input(7), attention.flag("rotary_interleaved"));
@@ -139,11 +150,13 @@ impl Rotation {
     /// The most that a channel holds at any position. The slowest pairs, which also tend to be the largest, hardly
     /// turn within the calibration. Thousands of tokens later, each channel holds what its partner did.
     fn bound(self, peaks: &[f32], channel: usize) -> f32 {
+        let largest = || peaks.iter().copied().fold(0.0, f32::max);
         let partner = match self {
+            Self::Pairs { width, .. } if width > peaks.len() => largest(),
             Self::Pairs { width, is_interleaved: true } if channel < width => peaks[channel ^ 1],
             Self::Pairs { width, .. } if channel < width => peaks[(channel + width / 2) % width],
             Self::Pairs { .. } | Self::None => 0.0,
-            Self::Unknown => peaks.iter().copied().fold(0.0, f32::max),
+            Self::Unknown => largest(),
         };
         peaks[channel].hypot(partner)
     }

@@ -64,7 +64,7 @@ impl Calibration {
             let samples = this.samples.get(&weight.id).into_iter().flatten();
             let runs: Vec<&Data> = samples.flat_map(|sample| &sample.rows).filter(|run| run.size() > 0).collect();
             this.reached += usize::from(!runs.is_empty());
-            if !runs.is_empty() && !is_varied(&runs, channels_of(graph, weight))? {
+            if !runs.is_empty() && !is_varied(&runs, channels_of(graph, weight), MIN_ROWS)? {
                 this.starved += 1;
                 if may_guess {
                     this.samples.remove(&weight.id);
@@ -150,14 +150,14 @@ impl Calibration {
 const MAX_CHANNELS: usize = 1 << 15;
 
 /// Fitted to fewer rows that differ, a layer does worse than with no calibration.
-const MIN_ROWS: usize = 32;
+pub const MIN_ROWS: usize = 32;
 
 fn channels_of(graph: &Graph, weight: &Weight) -> usize {
     graph.value(weight.id).fixed_shape().expect("a weight is a constant")[weight.readers[0].axis] as usize
 }
 
-/// Whether the runs hold [`MIN_ROWS`] finite rows that differ in more than their last bits.
-fn is_varied(runs: &[&Data], channels: usize) -> Result<bool> {
+/// Whether the runs hold `wanted` finite rows that differ in more than their last bits.
+pub fn is_varied(runs: &[&Data], channels: usize, wanted: usize) -> Result<bool> {
     let (mut seen, mut row) = (FxHashSet::default(), vec![0; 4 * channels]);
     for run in runs {
         for offset in (0..run.size()).step_by(row.len()) {
@@ -166,7 +166,7 @@ fn is_varied(runs: &[&Data], channels: usize) -> Result<bool> {
             if numbers.clone().all(f32::is_finite) {
                 seen.insert(numbers.map(|number| (number.to_bits() >> 16) as u16).collect::<Vec<_>>());
             }
-            if seen.len() >= MIN_ROWS {
+            if seen.len() >= wanted {
                 return Ok(true);
             }
         }
