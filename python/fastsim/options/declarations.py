@@ -96,7 +96,7 @@ class Options(TypedDict, total=False):
     keep: Annotated[Names, Option(REWRITING, "leave these operators unfolded and unfused", read.words, "OP...")]
     max_growth: Annotated[
         int | str | None,
-        Option(REWRITING, "how much folding may add: bytes, 64MB or 10% (default 2%)", read.growth, "SIZE"),
+        Option(REWRITING, "how much folding may add: 64MB or 10% (default 2% and 16 KB)", read.growth, "SIZE"),
     ]
     fold_quantize: Annotated[bool, Option(REWRITING, "also fold the QuantizeLinear of a weight")]
 
