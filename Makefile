@@ -63,6 +63,8 @@ docs: checked
 # TRAINED names folders with a trained decoder and its tokenizer, on which drift is measured.
 bench: release
 	"$(BIN)/pip" install --quiet --group bench
+	@# As an installation does, which PYTHONDONTWRITEBYTECODE does not stop either.
+	"$(BIN)/python" -m compileall -q python
 	"$(BIN)/python" -m benches.compare $(MODELS)
 	"$(BIN)/python" -m benches.conversions $(MODELS)
 	"$(BIN)/python" -m benches.features $(MODELS)

@@ -164,6 +164,7 @@ def test_any_other_cache_stays_and_the_report_says_why(model, reason):
         ({"target": "onnxruntime"}, 'needs target="onnxruntime-genai"'),
         ({"calibrate": None}, "without calibrate"),
         ({"exact": True}, "rules out"),
+        ({"io_types": "int8=int32"}, "has to stay int8"),
     ],
 )
 def test_it_takes_a_calibration_and_the_target(changes, message):

@@ -83,6 +83,8 @@ impl<'a> Narrowing<'a> {
             "types cannot be changed, since the model uses standard operators but imports no standard opset".into()
         } else if self.options.quantize_cache && !target.generates {
             phrase("{quantize_cache} needs {target=onnxruntime-genai}, the one target that has a cache of 8 bits")
+        } else if self.options.quantize_cache && self.options.io_types.iter().any(|&(from, _)| from == DType::I8) {
+            phrase("{io_types} would undo {quantize_cache}, whose cache has to stay int8")
         } else if needs_blocks && opset < BLOCKED_OPSET {
             let remedy =
                 phrase("add {opset=21} for standard ONNX, or {target=onnxruntime} for that runtime's operators");
