@@ -13,7 +13,8 @@ CASES = [case for module in MODULES for case in module.family.cases]
 # What runs only when an option asks for it has its tests in tests/opset, tests/targets and tests/narrow.
 ON_REQUEST = {
     *("convert-opset", "convert-floats", "convert-interface", "quantize-weights", "rotate-stream", "whiten-head"),
-    *("cache-in-place", "pack-projections", "provider-operators", "quantize-cache", "select-early", "write-out"),
+    *("cache-in-place", "pack-projections", "provider-operators", "quantize-cache", "select-early"),
+    *("skip-norm", "write-out"),
 }
 
 

@@ -175,3 +175,38 @@ def test_the_stream_stays_rotated_where_its_last_token_is_selected(monkeypatch):
     assert rotated.report.rules["rotate-stream"] == 1
     assert rotated.report.after.operators["MatMul"] == plain.report.after.operators["MatMul"]
     assert_close(generate(rotated.to_proto(), PROMPTS), alone(model))
+
+
+def residual_block(stream="x", norm="RMSNormalization<epsilon=0.5>", gain="float[32]"):
+    nodes = f"p = MatMul(x, float[32,32]) s = Add({stream}, p) n = {norm}(s, {gain}) y = Mul(n, s)"
+    return harness.build("float[B,S,32] x, float[1,S,32] shared", nodes, 23)
+
+
+@pytest.mark.parametrize(
+    ("block", "quantize", "is_fused"),
+    [
+        ({}, "int4", True),
+        ({"norm": "RMSNormalization"}, "int8", True),
+        ({}, None, False),
+        ({"stream": "shared"}, "int4", False),
+        ({"norm": "RMSNormalization<axis=1>"}, "int4", False),
+        ({"gain": "float[1]"}, "int4", False),
+    ],
+    ids=str,
+)
+def test_a_norm_adds_a_quantized_layers_result_itself(block, quantize, is_fused):
+    model, rng = residual_block(**block), np.random.default_rng(0)
+    fused, apart = (fastsim.simplify(model, target=TARGET, quantize=quantize, skip=it) for it in ([], "skip-norm"))
+    assert fused.report.after.nodes == apart.report.after.nodes - is_fused
+    feed = {"x": rng.random((2, 5, 32), np.float32), "shared": rng.random((1, 5, 32), np.float32)}
+    assert_close(*(harness.session(it.to_proto()).run(None, feed)[0] for it in (fused, apart)))
+
+
+def test_changes_of_basis_take_eight_bits(monkeypatch):
+    monkeypatch.setattr(decoders, "WORDS", 512)
+    model, prompts = decoder(), np.random.default_rng(0).integers(0, 512, (64, 6)).tolist()
+    served, plain = (fastsim.simplify(model, target=it, quantize="int4", calibrate=True) for it in (TARGET, "ort"))
+    assert any(note.startswith("Changes of basis: 1 with 8 bits") for note in served.report.notes)
+    assert not any("Changes of basis" in note for note in plain.report.notes)
+    found, near, wanted = (generate(it, prompts, steps=1) for it in (served.to_proto(), plain.to_proto(), model))
+    assert np.linalg.norm(found - wanted) < 1.2 * np.linalg.norm(near - wanted)

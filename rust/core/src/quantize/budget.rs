@@ -54,6 +54,11 @@ impl Piece {
         Self { kind, harm, choices, chosen: 0 }
     }
 
+    /// A whole weight that has no choice.
+    pub fn fixed(kind: Kind, plan: &Plan) -> Self {
+        Self::new(kind, 0.0, vec![plan.of_columns(0..plan.matrix.columns)])
+    }
+
     pub fn plan(&self) -> &Plan {
         &self.choices[self.chosen]
     }

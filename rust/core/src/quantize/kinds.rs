@@ -27,6 +27,8 @@ pub enum Kind {
     Up,
     Down,
     Head,
+    /// It changes the basis of other weights.
+    Adapter,
     Other,
 }
 
@@ -43,6 +45,7 @@ impl Kind {
             Self::Up => "Up projections",
             Self::Down => "Down projections",
             Self::Head => "Heads",
+            Self::Adapter => "Changes of basis",
             Self::Other => "Other layers",
         }
     }
@@ -55,7 +58,7 @@ impl Kind {
             Self::Key => 0.3,
             Self::AttentionOutput => 0.45,
             Self::Value => 0.6,
-            Self::Packed | Self::Gate | Self::Other => 1.0,
+            Self::Packed | Self::Gate | Self::Adapter | Self::Other => 1.0,
             Self::Up | Self::Down => 1.55,
             Self::Table => 0.03,
             Self::Head => 0.3,

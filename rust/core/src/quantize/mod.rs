@@ -41,7 +41,7 @@ pub static QUANTIZE_WEIGHTS: Rule = Rule::pass("quantize-weights", "Store weight
 /// The first version of the format that has four-bit types.
 const FOUR_BIT_IR_VERSION: i64 = 10;
 
-/// Small matrices that change the basis of other weights. Their error would add to all of those, so they stay floats.
+/// Small matrices that change the basis of other weights. Their error would add to all of those, so they get no fewer than 8 bits.
 pub type Adapters = IndexSet<ValueId>;
 
 /// What the lossy steps work with.
@@ -63,7 +63,7 @@ struct Weight {
 
 /// For a model whose values have their facts. Afterwards they need to be inferred anew.
 pub fn quantize(model: &mut Model, ranges: &mut Ranges, context: Context) -> Result<()> {
-    let Context { options, host, excluded, ledger, report, adapters } = context;
+    let Context { options, host, excluded, ledger, report, mut adapters } = context;
     let bits = match options.quantize.filter(|_| ledger.allows(&QUANTIZE_WEIGHTS)) {
         Some(Quantize::Int4) => Bits::Four,
         Some(Quantize::Int8) => Bits::Eight,
@@ -71,7 +71,7 @@ pub fn quantize(model: &mut Model, ranges: &mut Ranges, context: Context) -> Res
     };
     let (mut found, graph) = (readers::find(&model.graph), &model.graph);
     ranges.scan(graph, found.keys().copied())?;
-    found.retain(|id, _| !adapters.contains(id));
+    let adapting: Vec<_> = found.extract_if(.., |id, _| adapters.contains(id)).collect();
     let tables = found.iter().filter(|(_, readers)| readers.iter().any(|reader| reader.role == Use::Table));
     let settings = Settings {
         bits,
@@ -102,6 +102,14 @@ pub fn quantize(model: &mut Model, ranges: &mut Ranges, context: Context) -> Res
         // A token takes as long as reading the weights does, so there a tied table earns no more than the others.
         let count: u64 = weights.iter().filter_map(|it| graph.value(it.id).constant().ok()).map(Tensor::count).sum();
         plain_bytes = plain_bytes.min((count as f64 * GENERATING_BITS / 8.0) as u64);
+    }
+    // For the same reason adapters take 8 bits there, whose error hardly adds to that of 4.
+    for (id, readers) in adapting.into_iter().filter(|_| Target::of(options).generates && bits == Bits::Four) {
+        let plan = settings.plan_as(graph.value(id), &readers, Bits::Eight, ADAPTER_BLOCK);
+        if let Some(plan) = plan.ok().filter(|plan| plan.matrix.columns > 1 && plan.packing.is_padded()) {
+            adapters.shift_remove(&id);
+            weights.push(Weight { id, readers, pieces: vec![Piece::fixed(Kind::Adapter, &plan)] });
+        }
     }
     let halves = halved(graph, &adapters, ranges);
     let whole = adapters.iter().filter(|&&id| halves.iter().all(|half| half.0 != id));
@@ -151,6 +159,7 @@ fn halved(graph: &Graph, adapters: &Adapters, ranges: &Ranges) -> Vec<(ValueId, 
 
 /// For each weight on average, with its share of a scale and a zero point.
 const GENERATING_BITS: f64 = 4.875;
+const ADAPTER_BLOCK: usize = 64;
 
 /// Chooses for each piece. Unless the user has set a size, all may take what `plain_bytes` would.
 fn share_out(

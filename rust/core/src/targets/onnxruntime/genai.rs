@@ -1,7 +1,7 @@
 //! onnxruntime-genai 0.18, on the CPU.
 
 use crate::ir::Op::*;
-use crate::ir::{Known, Node, Param, Reason, Value, ensure, matches};
+use crate::ir::{DType, Known, Node, Param, Reason, Value, ensure, matches};
 use crate::rewrite::On::Ops;
 use crate::rewrite::{Expr, Patch, Rewrite, Rule};
 use crate::targets::Target;
@@ -11,13 +11,35 @@ pub static TARGET: Target = Target {
     title: "onnxruntime-genai",
     generates: true,
     is_offered: false,
-    rules: &[&super::RESIDUAL_SUM, &PACK_PROJECTIONS],
+    rules: &[&super::RESIDUAL_SUM, &PACK_PROJECTIONS, &SKIP_NORM],
     ..super::CPU
 };
 
 #[rustfmt::skip]
 static PACK_PROJECTIONS: Rule = Rule::new("pack-projections", Ops(&[GroupQueryAttention]), pack_projections,
     "For onnxruntime-genai, compute an attention's queries, keys and values by one product").rounds();
+
+#[rustfmt::skip]
+static SKIP_NORM: Rule = Rule::new("skip-norm", Ops(&[RMSNormalization]), skip_norm,
+    "For onnxruntime-genai, add a quantized layer's result to the stream in the RMS norm that follows").rounds();
+
+/// Between quantized layers, calling a kernel is much of what a token takes. A stream of floats may yet be rotated.
+fn skip_norm(norm: Node) -> Rewrite {
+    let (sum, gain) = (norm.input(0), norm.input(1));
+    let add = sum.produced_by(Add)?;
+    ensure(add.inputs().any(|operand| operand.produced_by(MatMulNBits).is_ok()), "no quantized layer is added")?;
+    let shape @ [_, _, width] = sum.shape()? else { return Err(Reason::NO_MATCH) };
+    ensure(add.inputs().all(|operand| operand.shape() == Ok(shape)), "the Add may broadcast")?;
+    matches(norm.axis_or(-1)? == 2 && gain.shape()? == std::slice::from_ref(width))?;
+    matches(
+        sum.dtype()? == DType::F32
+            && gain.dtype()? == DType::F32
+            && norm.dtype_attribute("stash_type").is_none_or(|it| it == DType::F32),
+    )?;
+    let fused = norm.make(SkipSimplifiedLayerNormalization, [add.input(0), add.input(1), gain]);
+    let results = fused.attribute("epsilon", norm.float("epsilon").unwrap_or(1e-5)).outputs(4);
+    Ok(Patch::forward(results[0].clone()).absorbing(sum, results[3].clone()))
+}
 
 /// A product with a matrix of weights, and the bias that may follow it.
 struct Projection<'g> {
