@@ -190,6 +190,7 @@ def residual_block(stream="x", norm="RMSNormalization<epsilon=0.5>", gain="float
         ({}, None, False),
         ({"stream": "shared"}, "int4", False),
         ({"norm": "RMSNormalization<axis=1>"}, "int4", False),
+        ({"norm": "RMSNormalization<epsilon=-0.001>"}, "int4", False),
         ({"gain": "float[1]"}, "int4", False),
     ],
     ids=str,
@@ -202,11 +203,21 @@ def test_a_norm_adds_a_quantized_layers_result_itself(block, quantize, is_fused)
     assert_close(*(harness.session(it.to_proto()).run(None, feed)[0] for it in (fused, apart)))
 
 
-def test_changes_of_basis_take_eight_bits(monkeypatch):
-    monkeypatch.setattr(decoders, "WORDS", 512)
-    model, prompts = decoder(), np.random.default_rng(0).integers(0, 512, (64, 6)).tolist()
-    served, plain = (fastsim.simplify(model, target=it, quantize="int4", calibrate=True) for it in (TARGET, "ort"))
+def test_the_last_token_of_a_quantized_model_is_selected_ahead_of_its_norms():
+    model = residual_block()
+    model.graph.output[0].name = model.graph.node[-1].output[0] = "logits"
+    quantized = fastsim.simplify(model, target="onnxruntime", quantize="int4").to_proto()
+    result = fastsim.simplify(quantized, target=TARGET, last_token=True).to_proto()
+    assert harness.operators(result).endswith("SkipSimplifiedLayerNormalization Mul")
+
+
+def test_changes_of_basis_take_eight_bits_unless_a_layer_is_kept(monkeypatch):
+    monkeypatch.setattr(decoders, "WORDS", 1024)
+    monkeypatch.setattr(decoders, "SIZE", 16)
+    model, prompts = decoder(), np.random.default_rng(0).integers(0, 1024, (64, 6)).tolist()
+    forms = [{"target": TARGET}, {"target": "onnxruntime"}, {"target": TARGET, "keep_layers": "out0"}]
+    served, plain, kept = (fastsim.simplify(model, quantize="int4", calibrate=True, **it) for it in forms)
     assert any(note.startswith("Changes of basis: 1 with 8 bits") for note in served.report.notes)
-    assert not any("Changes of basis" in note for note in plain.report.notes)
+    assert not any("Changes of basis" in note for note in (*plain.report.notes, *kept.report.notes))
     found, near, wanted = (generate(it, prompts, steps=1) for it in (served.to_proto(), plain.to_proto(), model))
     assert np.linalg.norm(found - wanted) < 1.2 * np.linalg.norm(near - wanted)

@@ -130,6 +130,9 @@ impl<'a> Run<'a> {
             if let Some(narrowing) = narrowing {
                 narrowing.run(&mut self.model, &mut self.ledger, &mut self.report)?;
                 budget = Budget::new(0, None);
+            }
+            self.ledger.policy.is_final = true;
+            if options.narrows() || Target::of(options).generates {
                 self.converge_built_in(budget, &[])?;
             }
             interface::declare_outputs(&mut self.model, options, host)?;

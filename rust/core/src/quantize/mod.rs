@@ -23,7 +23,7 @@ pub use self::cache::{QUANTIZE_CACHE, quantize_cache};
 use self::calibration::Calibration;
 use self::kinds::Kind;
 pub use self::plan::{BLOCKED_OPSET, blocks_lost_at};
-use self::plan::{NOT_FINITE, Settings};
+use self::plan::{NOT_FINITE, Plan, Settings};
 use self::readers::{Reader, Use};
 pub use self::rotate::{ROTATE_STREAM, rotate};
 pub use self::whiten::{WHITEN_HEAD, whiten};
@@ -103,10 +103,15 @@ pub fn quantize(model: &mut Model, ranges: &mut Ranges, context: Context) -> Res
         let count: u64 = weights.iter().filter_map(|it| graph.value(it.id).constant().ok()).map(Tensor::count).sum();
         plain_bytes = plain_bytes.min((count as f64 * GENERATING_BITS / 8.0) as u64);
     }
-    // For the same reason adapters take 8 bits there, whose error hardly adds to that of 4.
-    for (id, readers) in adapting.into_iter().filter(|_| Target::of(options).generates && bits == Bits::Four) {
-        let plan = settings.plan_as(graph.value(id), &readers, Bits::Eight, ADAPTER_BLOCK);
-        if let Some(plan) = plan.ok().filter(|plan| plan.matrix.columns > 1 && plan.packing.is_padded()) {
+    // For the same reason adapters take 8 bits there, whose error hardly adds to that of 4. A kept layer reads one.
+    let narrows_adapters = Target::of(options).generates && bits == Bits::Four && options.keep_layers.is_empty();
+    for (id, readers) in adapting.into_iter().filter(|_| narrows_adapters) {
+        let weight = graph.value(id);
+        let plan = settings
+            .plan(weight, &readers)
+            .and_then(|_| settings.plan_as(weight, &readers, Bits::Eight, ADAPTER_BLOCK));
+        let beats_half = |plan: &Plan| plan.bytes() < 2 * (plan.matrix.rows * plan.matrix.columns) as u64;
+        if let Some(plan) = plan.ok().filter(|plan| plan.matrix.columns > 1 && beats_half(plan)) {
             adapters.shift_remove(&id);
             weights.push(Weight { id, readers, pieces: vec![Piece::fixed(Kind::Adapter, &plan)] });
         }

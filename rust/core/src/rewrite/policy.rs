@@ -10,6 +10,8 @@ pub struct Policy {
     pub grants_requests: bool,
     /// Whether those rules take a mask or a table to be as large as its dims are named, for lack of nodes to expand it.
     pub goes_by_names: bool,
+    /// Whether the model has been served and narrowed.
+    pub is_final: bool,
     /// How many nodes the run has saved so far. A patch that does work for others too may spend them.
     pub spare_nodes: usize,
     /// Operators that no rule may bring in, since the target lacks them or the user does without.
@@ -28,6 +30,7 @@ impl Default for Policy {
             folds_quantize,
             grants_requests,
             goes_by_names,
+            is_final: false,
             spare_nodes,
             lacking,
             keeps_layouts_of_layers,

@@ -17,6 +17,8 @@ pub struct Rule {
     /// Whether it belongs to the late phase, and waits until the other rules have simplified all that comes before a
     /// node. A large pattern that is taken too early may have to leave out a part.
     pub is_late: bool,
+    /// Whether it waits until the model is served and narrowed, since its result would stand in the way of that.
+    pub is_final: bool,
     /// `None` for work that a pass does, because it must see more than a node and those before it.
     pub matcher: Option<Matcher>,
 }
@@ -61,7 +63,14 @@ pub enum On {
 
 impl Rule {
     const fn with(name: &'static str, matcher: Option<Matcher>, description: &'static str) -> Self {
-        Self { name: Cow::Borrowed(name), description, accuracy: Accuracy::Exact, is_late: false, matcher }
+        Self {
+            name: Cow::Borrowed(name),
+            description,
+            accuracy: Accuracy::Exact,
+            is_late: false,
+            is_final: false,
+            matcher,
+        }
     }
 
     /// A name for edits that a pass makes.
@@ -110,6 +119,11 @@ impl Rule {
         self
     }
 
+    pub const fn finally(mut self) -> Self {
+        self.is_final = true;
+        self
+    }
+
     pub const fn lossy(mut self) -> Self {
         self.accuracy = Accuracy::Lossy;
         self
@@ -125,6 +139,7 @@ impl Rule {
     /// The patch for `node`, checked and ready to be applied. Asking changes nothing.
     pub fn propose(&self, node: Node, policy: &Policy) -> Rewrite {
         let matcher = self.matcher.as_ref().ok_or(crate::ir::Reason::NO_MATCH)?;
+        crate::ir::matches(!self.is_final || policy.is_final)?;
         match &matcher.finder {
             Finder::BuiltIn(rewrite) => rewrite(node)?.checked(node, policy),
             Finder::OnRequest(rewrite) => rewrite(node, policy)?.checked(node, policy),

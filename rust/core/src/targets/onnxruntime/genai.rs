@@ -21,7 +21,7 @@ static PACK_PROJECTIONS: Rule = Rule::new("pack-projections", Ops(&[GroupQueryAt
 
 #[rustfmt::skip]
 static SKIP_NORM: Rule = Rule::new("skip-norm", Ops(&[RMSNormalization]), skip_norm,
-    "For onnxruntime-genai, add a quantized layer's result to the stream in the RMS norm that follows").rounds();
+    "For onnxruntime-genai, add a quantized layer's result to the stream in the RMS norm that follows").rounds().finally();
 
 /// Between quantized layers, calling a kernel is much of what a token takes. A stream of floats may yet be rotated.
 fn skip_norm(norm: Node) -> Rewrite {
@@ -36,8 +36,10 @@ fn skip_norm(norm: Node) -> Rewrite {
             && gain.dtype()? == DType::F32
             && norm.dtype_attribute("stash_type").is_none_or(|it| it == DType::F32),
     )?;
+    let epsilon = norm.float("epsilon").unwrap_or(1e-5);
+    ensure(epsilon >= 0.0, "onnxruntime would refuse its epsilon")?;
     let fused = norm.make(SkipSimplifiedLayerNormalization, [add.input(0), add.input(1), gain]);
-    let results = fused.attribute("epsilon", norm.float("epsilon").unwrap_or(1e-5)).outputs(4);
+    let results = fused.attribute("epsilon", epsilon).outputs(4);
     Ok(Patch::forward(results[0].clone()).absorbing(sum, results[3].clone()))
 }
 
