@@ -328,3 +328,23 @@ def test_onnxslims_dtype_converts_the_interface_too():
     onnx.checker.check_model(result, full_check=True)
     assert types(result.graph.input) == ["int64", "float16"]
     assert "Cast" not in operators(result)
+
+
+@pytest.mark.parametrize("operator", ["SkipSimplifiedLayerNormalization", "SkipLayerNormalization"])
+@pytest.mark.parametrize(
+    ("before", "after", "is_wide"),
+    [
+        ("b = Mul(x, 1000.0)", "t = Mul(s, 200.0) y = LayerNormalization(t, float[8])", True),
+        ("e = Exp(x) b = Mul(e, e)", "y = Neg(n)", True),
+        ("b = Mul(x, 1000.0)", "t = Mul(n, 200.0) y = LayerNormalization(t, float[8])", False),
+    ],
+    ids=["its sum grows", "it reads an exponential", "its norm is bounded"],
+)
+def test_a_norm_that_adds_is_as_safe_as_an_add_and_a_norm(operator, before, after, is_wide):
+    nodes = f'{before} n, "", "", s = com.microsoft.{operator}(b, x, float[8]) {after}'
+    original = model("float[2,3,8] x", nodes)
+    original.opset_import.append(helper.make_opsetid("com.microsoft", 1))
+    feed = {"x": np.linspace(0, 7, 48, dtype=np.float32).reshape(2, 3, 8)}
+    result = fastsim.simplify(original, dtype="float16", check_inputs=feed, skip="norm-scale")
+    assert result.report.check.drifts[0].relative < 0.01
+    assert any("stay in float32" in note for note in result.report.notes) == is_wide

@@ -96,6 +96,7 @@ impl Planner<'_> {
         for &value in site
             .gives
             .iter()
+            .filter(|&&value| !site.normalizes(self.graph, value))
             .filter(|&&value| self.graph.value(value).dtype() != Ok(self.target) || self.float != Float::Half)
         {
             if self.dangers.get(&value).is_none_or(|known| known.0 < danger.0) {
@@ -178,7 +179,8 @@ impl Planner<'_> {
             return Some(danger);
         }
         let (danger, op) = (*self.dangers.get(&read.value)?, site.op_for(read.slot));
-        let is_layer = || !(op.is_light() || op.is(Trait::Bounded) || is_outer_product(self.graph.node(site.node)));
+        let is_norm_or_light = op.is_light() || op.is(Trait::Bounded) || op.is_skip_norm();
+        let is_layer = || !(is_norm_or_light || is_outer_product(self.graph.node(site.node)));
         let makes_mask =
             || is_flag(self.graph.value(read.value)) && site.reads.iter().any(|&it| self.is_mask(site, it));
         match danger.0 {

@@ -79,7 +79,8 @@ impl Survey<'_> {
             self.masked.extend(&site.gives);
         }
         let magnitude = self.estimate(site)?;
-        self.magnitudes.extend(site.gives.iter().map(|&value| (value, magnitude)));
+        let own = |value| if site.normalizes(self.graph, value) { Magnitude::UNIT } else { magnitude };
+        self.magnitudes.extend(site.gives.iter().map(|&value| (value, own(value))));
         Ok(())
     }
 
@@ -124,6 +125,7 @@ impl Survey<'_> {
         let power = exponent(node).or((site.op == Sqrt).then_some(0.5));
         let sample = |read: &Read| self.sample(read.value);
         Ok(match (site.op, operand) {
+            (op, _) if op.is_skip_norm() => input,
             (op, _) if op.is(Trait::Bounded) || op.is(Trait::Recurrent) || op.slot_of(Role::Gain).is_some() => {
                 Magnitude::UNIT
             }

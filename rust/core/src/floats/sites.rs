@@ -29,6 +29,11 @@ impl Site {
         if matches!(self.op.role(slot), Some(Role::Addend | Role::Mask)) { Op::Add } else { self.op }
     }
 
+    /// Whether `value` is the bounded result of a site that also hands on a sum.
+    pub fn normalizes(&self, graph: &Graph, value: ValueId) -> bool {
+        self.op.is_skip_norm() && graph.node(self.node).output().id == value
+    }
+
     pub fn values(&self) -> impl Iterator<Item = ValueId> {
         self.reads.iter().map(|read| read.value).chain(self.gives.iter().copied())
     }

@@ -201,9 +201,7 @@ pub fn residual_sum(layer: Node<'_>) -> Option<[Value<'_>; 2]> {
         let other = sum.optional_input(usize::from(slot == 0)).filter(|other| other.constant().is_err())?;
         match sum.op() {
             Op::Add | Op::Sum => Some([other, sum.output()]),
-            Op::SkipLayerNormalization | Op::SkipSimplifiedLayerNormalization => {
-                Some([other, sum.optional_output(3).unwrap_or(other)])
-            }
+            op if op.is_skip_norm() => Some([other, sum.optional_output(3).unwrap_or(other)]),
             _ => None,
         }
     })

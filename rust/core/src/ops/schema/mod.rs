@@ -134,4 +134,9 @@ impl Op {
     pub fn is_light(self) -> bool {
         !matches!(self.class(), Class::Other | Class::Random)
     }
+
+    /// An Add and a norm in one. The first output is the norm's, and the fourth is the sum.
+    pub fn is_skip_norm(self) -> bool {
+        matches!(self, Self::SkipLayerNormalization | Self::SkipSimplifiedLayerNormalization)
+    }
 }
